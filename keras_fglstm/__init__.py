@@ -1,0 +1,1 @@
+"""Keras layers and tools for irregular, mostly missing time series."""
