@@ -1,0 +1,240 @@
+"""The stays of a study as arrays, and their division by patient."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_fglstm._extras import needs
+from keras_fglstm.data import storage
+
+PARTS = ("train", "validation", "test")
+
+
+class Cohort:
+    """Stays in the raw layout, with their labels and static variables.
+
+    Indexing, `split` and `folds` share the parent's tensor. A subset copies its own rows only
+    when its `.x` is first read, which `keras_fglstm.batches.Batches` never does.
+
+    Attributes:
+        x: `(stays, steps, features)` float32, NaN where nothing was measured.
+        features: The names of the last axis of `x`.
+        stay_ids: `(stays,)`.
+        y: `(stays,)` or `(stays, labels)` float32, or None.
+        label_names: The names of the labels.
+        static: `(stays, static_features)` float32, NaN where unknown, or None. A category is a
+            column of 0 and 1 named `variable=level`.
+        static_features: The names of the columns of `static`.
+        patient_ids: `(stays,)`. The stay ids where patients are not known.
+        metadata: Further `(stays,)` arrays by name, which are no model input. One named
+            `"split"` holds a dataset's own "train", "validation" and "test".
+        window_minutes: The length of one step.
+        horizon_hours: The end of the last step.
+        dropped: What the loader left out, as counts by reason.
+    """
+
+    def __init__(
+        self,
+        x: ArrayLike,
+        features: Sequence[str] | None = None,
+        stay_ids: ArrayLike | None = None,
+        *,
+        y: ArrayLike | None = None,
+        label_names: Sequence[str] = (),
+        static: ArrayLike | None = None,
+        static_features: Sequence[str] = (),
+        patient_ids: ArrayLike | None = None,
+        metadata: Mapping[str, ArrayLike] | None = None,
+        window_minutes: float = 60,
+        horizon_hours: float | None = None,
+        dropped: Mapping[str, int] | None = None,
+    ) -> None:
+        self._tensor = np.asarray(x, np.float32)
+        self._rows: np.ndarray | None = None
+        if self._tensor.ndim != 3:
+            raise ValueError(
+                "A cohort needs x of shape (stays, steps, features). "
+                f"Received: x.shape={self._tensor.shape}."
+            )
+        stays, steps, width = self._tensor.shape
+        self.features = [str(f) for f in (range(width) if features is None else features)]
+        self.stay_ids = _plain(np.arange(stays) if stay_ids is None else stay_ids)
+        self.patient_ids = self.stay_ids if patient_ids is None else _plain(patient_ids)
+        self.y = None if y is None else np.asarray(y, np.float32)
+        self.label_names = list(label_names)
+        self.static = None if static is None else np.asarray(static, np.float32)
+        self.static_features = list(static_features)
+        self.metadata = {name: _plain(values) for name, values in (metadata or {}).items()}
+        self.window_minutes = float(window_minutes)
+        self.horizon_hours = float(horizon_hours or steps * window_minutes / 60)
+        self.dropped = {reason: int(n) for reason, n in (dropped or {}).items() if n}
+        if len(self.features) != width:
+            raise ValueError(
+                "A cohort needs one name for each feature. "
+                f"Received: len(features)={len(self.features)}, x.shape={self.shape}."
+            )
+        for name, values in (self._per_stay() | self.metadata).items():
+            if values.shape[:1] != (stays,):
+                raise ValueError(
+                    f"A cohort needs one row of {name} for each stay. "
+                    f"Received: {name}.shape={values.shape}, x.shape={self.shape}."
+                )
+
+    @property
+    def x(self) -> np.ndarray:
+        if self._rows is not None:
+            self._tensor, self._rows = self._tensor[self._rows], None
+        return self._tensor
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of `x`, without copying it."""
+        return (len(self), *self._tensor.shape[1:])
+
+    def __len__(self) -> int:
+        return len(self.stay_ids)
+
+    def __getitem__(self, index: Any) -> "Cohort":
+        """The stays at these positions, in this slice, or where this mask is true."""
+        if isinstance(index, Sequence) and not index:
+            index = slice(0)
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        subset = object.__new__(Cohort)
+        vars(subset).update(vars(self), **{k: v[rows] for k, v in self._per_stay().items()})
+        subset.metadata = {name: values[rows] for name, values in self.metadata.items()}
+        subset._rows = rows if self._rows is None else self._rows[rows]
+        return subset
+
+    def __repr__(self) -> str:
+        stays, steps, width = self.shape
+        return (
+            f"Cohort({stays:,} stays of {len(np.unique(self.patient_ids)):,} patients, "
+            f"{steps} steps of {self.window_minutes:g} minutes, {width} features)"
+        )
+
+    def chunks(self, cells: int = 2**23) -> Iterator[np.ndarray]:
+        """Yield `x` a few stays at a time, about `cells` numbers each."""
+        size = max(1, cells // max(1, self.shape[1] * self.shape[2]))
+        for start in range(0, len(self), size):
+            yield self[start : start + size].x
+
+    def split(
+        self,
+        seed: int | None = None,
+        fractions: Sequence[float] = (0.8, 0.1, 0.1),
+        stratify: bool = False,
+    ) -> tuple["Cohort", ...]:
+        """Divide the patients into training, validation and test cohorts.
+
+        The result depends on the patient ids and the seed, not on the order of the stays.
+
+        Args:
+            seed: None takes the dataset's own split if it has one, and otherwise seed 0.
+            fractions: The share of patients in each part.
+            stratify: Spread the patients with a positive label evenly over the parts.
+        """
+        if seed is None and "split" in self.metadata:
+            return tuple(self[self.metadata["split"] == part] for part in PARTS)
+        if min(fractions) <= 0 or not np.isclose(sum(fractions), 1):
+            raise ValueError(
+                f"The fractions must be positive and add up to 1. Received: fractions={fractions}."
+            )
+        part = self._assign(fractions, seed or 0, stratify)
+        return tuple(self[part == i] for i in range(len(fractions)))
+
+    def folds(
+        self, k: int = 5, seed: int = 0, stratify: bool = False
+    ) -> Iterator[tuple["Cohort", "Cohort"]]:
+        """Yield `k` pairs `(train, test)`. Each patient is in one test cohort."""
+        if k < 2:
+            raise ValueError(f"Cross-validation needs at least two folds. Received: k={k}.")
+        part = self._assign([1 / k] * k, seed, stratify)
+        return ((self[part != i], self[part == i]) for i in range(k))
+
+    def report(self) -> str:
+        """The cohort's size and prevalence, and what the loader dropped and why."""
+        empty, measured = 0, 0
+        for x in self.chunks():
+            counts = (~np.isnan(x)).sum(axis=(1, 2))
+            empty, measured = empty + (counts == 0).sum(), measured + counts.sum()
+        share = measured / max(1, np.prod(self.shape))
+        lines = [repr(self), f"Measured: {share:.1%} of cells. Stays with no events: {empty:,}."]
+        if self.y is not None and self.y.ndim == 1 and len(self):
+            lines.append(f"Mean label: {self.y.mean():.3f}.")
+        lines.append("Dropped:" if self.dropped else "Dropped: nothing.")
+        return "\n".join(lines + [f"{n:>12,}  {reason}" for reason, n in self.dropped.items()])
+
+    def plot_missingness(self, ax: Any = None) -> Any:
+        """Draw the share of stays measured, by feature and window. Returns the figure."""
+        with needs("plot"):
+            import matplotlib.pyplot as plt
+            from matplotlib.colors import PowerNorm
+
+        counts = sum(((~np.isnan(x)).sum(axis=0) for x in self.chunks()), np.zeros(self.shape[1:]))
+        share = 100 * counts.T / max(1, len(self))
+        order = np.argsort(-share.mean(axis=1), kind="stable")
+        if ax is None:
+            _, ax = plt.subplots(figsize=(9, 2 + 0.16 * len(order)), layout="constrained")
+        extent = (0, self.shape[1] * self.window_minutes / 60, len(order) - 0.5, -0.5)
+        # A square-root scale keeps a daily lab test visible beside an hourly vital sign.
+        norm = PowerNorm(0.5, 0, 100)
+        image = ax.imshow(
+            share[order], "Blues", norm, aspect="auto", interpolation="nearest", extent=extent
+        )
+        names = [self.features[i] for i in order]
+        ax.set_yticks(range(len(order)), names, fontsize=8, parse_math=False)
+        ax.set(xlabel="Hours", title=f"Measurements of {len(self):,} stays")
+        ax.figure.colorbar(image, ax=ax, label="Stays measured in the window (%)")
+        return ax.figure
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the cohort to one versioned `.npz` file that holds no pickle."""
+        fields = {name: getattr(self, name) for name in storage.FIELDS}
+        storage.write(path, fields, self._per_stay(), self.metadata, self.shape, self.chunks())
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Cohort":
+        """Read what `save` wrote."""
+        return cls(**storage.read(path))
+
+    def _per_stay(self) -> dict[str, np.ndarray]:
+        arrays = {name: getattr(self, name) for name in ("stay_ids", "patient_ids", "y", "static")}
+        return {name: values for name, values in arrays.items() if values is not None}
+
+    def _assign(self, fractions: Sequence[float], seed: int, stratify: bool) -> np.ndarray:
+        """The part that each stay belongs to."""
+        patients, patient = np.unique(self.patient_ids, return_inverse=True)
+        count, parts = len(patients), len(fractions)
+        if count < parts:
+            raise ValueError(
+                f"Each part needs a patient. Received: patients={count}, parts={parts}."
+            )
+        # A hash, unlike a random generator, gives the same order in every NumPy release.
+        order = np.argsort([hashlib.sha256(f"{seed} {p}".encode()).hexdigest() for p in patients])
+        if stratify:
+            if self.y is None or self.y.ndim != 1:
+                raise ValueError(
+                    "Stratifying needs one label for each stay. "
+                    f"Received: y.shape={getattr(self.y, 'shape', None)}."
+                )
+            positive = np.bincount(patient, self.y > 0)[order] > 0
+            position = np.empty(count)
+            for group in (positive, ~positive):
+                position[group] = (np.arange(group.sum()) + 0.5) / max(1, group.sum())
+            order = order[np.argsort(position, kind="stable")]
+        sizes = np.maximum(1, np.diff(np.round(np.cumsum([0, *fractions]) * count)).astype(int))
+        while sizes.sum() > count:
+            sizes[sizes.argmax()] -= 1
+        part = np.empty(count, int)
+        part[order] = np.repeat(np.arange(parts), sizes)
+        return part[patient]
+
+
+def _plain(values: ArrayLike) -> np.ndarray:
+    """An array that NumPy can save without pickle."""
+    array = np.asarray(values)
+    return array.astype(str) if array.dtype == object else array

@@ -1,0 +1,135 @@
+"""Average events into the windows of a raw tensor. Every loader ends here."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_fglstm.data.cohort import Cohort
+
+MAX_GB = 8.0
+BLOCK = 2**22  # cells filled at a time; a divisor of 2**32
+MICROSECONDS = 3_600_000_000  # in an hour
+
+
+def count_steps(window_minutes: float, horizon_hours: float) -> int:
+    """The number of windows up to the horizon. The last may be shorter than the others."""
+    if not (0 < window_minutes < math.inf and 0 < horizon_hours < math.inf):
+        raise ValueError(
+            "The window and the horizon must be positive. "
+            f"Received: window_minutes={window_minutes}, horizon_hours={horizon_hours}."
+        )
+    return max(1, math.ceil(round(horizon_hours * 60 / window_minutes, 9)))
+
+
+class Windows:
+    """Collects batches of events, in any order, and makes a `Cohort` of them.
+
+    Window k covers `[k * w, (k + 1) * w)`, and an event at exactly the horizon joins the last.
+    Each event that is kept takes eight bytes until `cohort` is called.
+
+    Args:
+        stays: The number of stays.
+        features: The names of the features.
+        window_minutes: The length of a window.
+        horizon_hours: The time of prediction. Later events are dropped.
+        summed: Features that are amounts, such as urine, to add up instead of averaging.
+        max_gb: The largest tensor to make, in units of 10**9 bytes.
+
+    Attributes:
+        dropped: Counts by reason. A loader adds its own.
+    """
+
+    def __init__(
+        self,
+        stays: int,
+        features: Sequence[str],
+        window_minutes: float,
+        horizon_hours: float,
+        summed: Collection[str] = (),
+        max_gb: float = MAX_GB,
+    ) -> None:
+        self.features = list(features)
+        self.window_minutes, self.horizon_hours = window_minutes, horizon_hours
+        self.shape = (stays, count_steps(window_minutes, horizon_hours), len(features))
+        size = 4 * math.prod(self.shape) / 1e9
+        if size > max_gb:
+            raise ValueError(
+                f"The tensor would take {size:,.3g} GB, past the memory limit. Received: "
+                f"(stays, steps, features)={self.shape}, max_gb={max_gb}. Use a longer "
+                "window_minutes, a shorter horizon_hours or fewer features, or raise max_gb."
+            )
+        names = [summed] if isinstance(summed, str) else list(summed)
+        if unknown := sorted(set(names) - set(features)):
+            raise ValueError(f"Only features can be summed. Received: summed={unknown}.")
+        self.summed = np.isin(self.features, names)
+        self.dropped: Counter[str] = Counter()
+        # Sorted runs of (cell << 32 | value), under the bits of the cell that do not fit.
+        self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
+
+    def add(
+        self, stay: np.ndarray, hours: np.ndarray, feature: np.ndarray, value: np.ndarray
+    ) -> None:
+        """Take events as four `(events,)` arrays. `stay` and `feature` are positions, not ids."""
+        with np.errstate(over="ignore"):
+            value = np.asarray(value, np.float32)
+        keep = np.ones(len(value), bool)
+        for reason, wrong in {
+            "events with no time": np.isnan(hours),
+            "events before hour 0": hours < 0,
+            "events after the horizon": hours > self.horizon_hours,
+            "events with no value": np.isnan(value),
+            "infinite values": np.isinf(value),
+        }.items():
+            wrong &= keep
+            self.dropped[reason] += int(np.count_nonzero(wrong))
+            keep ^= wrong
+        if not keep.all():
+            stay, hours, feature, value = stay[keep], hours[keep], feature[keep], value[keep]
+        if not len(value):
+            return
+        _, steps, width = self.shape
+        # Whole microseconds, so that 5/3 hours is not a hair short of the sixth 20-minute window.
+        time = np.rint(np.asarray(hours, np.float64) * MICROSECONDS).astype(np.int64)
+        step = np.minimum(time // round(self.window_minutes * MICROSECONDS / 60), steps - 1)
+        cell = (stay.astype(np.int64) * steps + step) * width + feature.astype(np.int64)
+        packed = cell.view(np.uint64) << 32 | value.view(np.uint32)
+        pages = int(cell.max() >> 32) + 1
+        for page in range(pages):
+            run = packed if pages == 1 else packed[cell >> 32 == page]
+            run.sort()
+            self._runs[page].append(run)
+
+    def cohort(self, stay_ids: Any, **known: Any) -> Cohort:
+        """Fill the tensor. `known` holds further arguments of `Cohort`, such as `y`."""
+        x = np.empty(self.shape, np.float32)
+        flat = x.reshape(-1)
+        for start in range(0, flat.size, BLOCK):
+            flat[start : start + BLOCK] = np.nan
+            page, offset = divmod(start, 2**32)
+            ends = np.array([offset << 32, ((offset + BLOCK) << 32) - 1], np.uint64)
+            pieces = [run[slice(*run.searchsorted(ends))] for run in self._runs[page]]
+            if not sum(map(len, pieces)):
+                continue
+            # Sorting by value too makes the sums the same whatever the order of the rows.
+            packed = np.sort(np.concatenate(pieces))
+            cell = (packed >> 32).view(np.int64) + (page << 32)
+            first = np.flatnonzero(np.diff(cell, prepend=-1))
+            values = packed.astype(np.uint32).view(np.float32)
+            total = np.add.reduceat(values, first, dtype=np.float64)
+            count, cell = np.diff(first, append=len(packed)), cell[first]
+            if self.summed.any():
+                count[self.summed[cell % self.shape[2]]] = 1
+            flat[cell] = total / count
+        self._runs.clear()
+        return Cohort(
+            x,
+            self.features,
+            stay_ids,
+            window_minutes=self.window_minutes,
+            horizon_hours=self.horizon_hours,
+            dropped=self.dropped,
+            **known,
+        )
