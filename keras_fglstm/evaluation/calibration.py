@@ -1,0 +1,119 @@
+"""What is fitted on validation data and then applied unchanged: thresholds and recalibration."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_fglstm._extras import needs
+from keras_fglstm.evaluation import _inputs
+from keras_fglstm.evaluation.metrics import logit
+
+
+def choose_threshold(
+    y_validation: ArrayLike,
+    risk_validation: ArrayLike,
+    metric: str = "balanced_accuracy",
+    at_least: float | None = None,
+) -> float:
+    """Choose the risk from which stays are flagged.
+
+    Args:
+        y_validation: Outcomes of stays that neither train nor test the model, `(stays,)`.
+        risk_validation: Their predicted probabilities, `(stays,)` or `(stays, 1)`.
+        metric: "balanced_accuracy" (Youden's rule) or "event1", which is maximised; or
+            "sensitivity" or "specificity", which is held to `at_least` while the other one is
+            maximised.
+        at_least: The sensitivity or specificity to reach.
+
+    Returns:
+        The threshold, to be used as `risk >= threshold`.
+    """
+    y, risk = _inputs.binary(y_validation, risk_validation, "the validation data")
+    thresholds = np.unique(risk)[::-1]
+    found = y.sum() - np.searchsorted(np.sort(risk[y]), thresholds)
+    cleared = np.searchsorted(np.sort(risk[~y]), thresholds)
+    sensitivity, specificity = found / y.sum(), cleared / (~y).sum()
+    if metric == "balanced_accuracy" and at_least is None:
+        merit = sensitivity + specificity
+    elif metric == "event1" and at_least is None:
+        merit = np.minimum(sensitivity, found / (found + (~y).sum() - cleared))
+    elif metric in ("sensitivity", "specificity") and at_least is not None and 0 < at_least <= 1:
+        held, free = (sensitivity, specificity)[:: 1 if metric == "sensitivity" else -1]
+        if held.max() < at_least:
+            raise ValueError(
+                f"No threshold that flags a stay reaches that {metric}. Received: "
+                f"at_least={at_least}. The most that the validation data allow is {held.max():.3f}."
+            )
+        merit = np.where(held >= at_least, free + 1e-12 * held, -1)
+    else:
+        raise ValueError(
+            "metric must be 'balanced_accuracy' or 'event1' alone, or 'sensitivity' or "
+            "'specificity' with at_least from 0 to 1. "
+            f"Received: metric={metric!r}, at_least={at_least}."
+        )
+    return float(thresholds[merit.argmax()])
+
+
+def fit_recalibration(
+    y_validation: ArrayLike, risk_validation: ArrayLike, method: str = "logistic"
+) -> Callable[[ArrayLike], np.ndarray]:
+    """Learn to correct risks that are too high, too low or too sure, as after class weighting.
+
+    Args:
+        y_validation: Outcomes of stays that neither train nor test the model, `(stays,)`.
+        risk_validation: Their predicted probabilities, `(stays,)` or `(stays, 1)`.
+        method: "logistic" fits a line to the log odds, and keeps the order of the stays.
+            "isotonic" fits any rising curve; it needs many more events, and creates ties.
+
+    Returns:
+        A function from risks to corrected risks `(stays,)`. It can be pickled.
+    """
+    if method not in ("logistic", "isotonic"):
+        raise ValueError(f"method must be 'logistic' or 'isotonic'. Received: method={method!r}.")
+    y, risk = _inputs.binary(y_validation, risk_validation, "the validation data")
+    return _Logistic(y, risk) if method == "logistic" else _Isotonic(y, risk)
+
+
+def _checked(risk: ArrayLike) -> np.ndarray:
+    risk = _inputs.column("risk", risk)
+    _inputs.check_values(None, risk)
+    return risk
+
+
+class _Logistic:
+    def __init__(self, y: np.ndarray, risk: np.ndarray) -> None:
+        with needs("stats"):
+            from scipy.optimize import minimize
+            from scipy.special import expit
+
+        # Platt's softened targets keep the line finite when the risks separate the classes.
+        target = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
+        x = logit(risk)
+        centre, scale = x.mean(), x.std() if np.ptp(x) > 0 else 1.0
+        design = np.stack([np.ones_like(x), (x - centre) / scale])
+
+        def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+            z = line @ design
+            return (np.logaddexp(0, z) - target * z).mean(), design @ (expit(z) - target) / len(z)
+
+        # A slope of zero or less would erase or reverse the model's ranking.
+        bounds = [(None, None), (0.01, None)]
+        intercept, slope = minimize(loss, [0, 1], jac=True, bounds=bounds, tol=1e-12).x
+        self.slope, self.intercept = slope / scale, intercept - slope * centre / scale
+
+    def __call__(self, risk: ArrayLike) -> np.ndarray:
+        z = self.intercept + self.slope * logit(_checked(risk))
+        return np.exp(-np.logaddexp(0, -z))
+
+
+class _Isotonic:
+    def __init__(self, y: np.ndarray, risk: np.ndarray) -> None:
+        with needs("stats"):
+            from sklearn.isotonic import IsotonicRegression
+
+        curve = IsotonicRegression().fit(risk, y)
+        self.risks, self.corrected = curve.X_thresholds_, curve.y_thresholds_
+
+    def __call__(self, risk: ArrayLike) -> np.ndarray:
+        return np.interp(_checked(risk), self.risks, self.corrected)
