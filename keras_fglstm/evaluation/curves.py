@@ -24,9 +24,9 @@ def curves(y: np.ndarray, risks: Mapping[str, np.ndarray]) -> str:
     rate = y.mean()
     thresholds = np.linspace(0, min(0.95, 5 * rate), 101)[1:]
     bins = int(np.clip(len(y) // 20, 2, 10))
-    guide = {"color": "0.6", "linewidth": 0.8}
+    guide, space = {"color": "0.6", "linewidth": 0.8}, {"hspace": 0.07, "wspace": 0.05}
     with page.canvas(10.5, 7.6) as figure:
-        (roc, precision), (calibration, decision) = figure.subplots(2, 2)
+        (roc, precision), (calibration, decision) = figure.subplots(2, 2, gridspec_kw=space)
         lines, reach = [], 0.0
         for i, risk in enumerate(risks.values()):
             turn, color = divmod(i, len(page.COLORS))
