@@ -1,5 +1,6 @@
 """The stays of a study as arrays, and their division by patient."""
 
+import copy
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
@@ -30,10 +31,11 @@ class Cohort:
             column of 0 and 1 named `variable=level`.
         static_features: The names of the columns of `static`.
         patient_ids: `(stays,)`. The stay ids where patients are not known.
-        metadata: Further `(stays,)` arrays by name, which are no model input. One named
+        metadata: Further `(stays, ...)` arrays by name, which are no model input. One named
             `"split"` holds a dataset's own "train", "validation" and "test".
         window_minutes: The length of one step.
         horizon_hours: The end of the last step.
+        summed: The features that are added up in a window; the others are averaged.
         dropped: What the loader left out, as counts by reason.
     """
 
@@ -51,6 +53,7 @@ class Cohort:
         metadata: Mapping[str, ArrayLike] | None = None,
         window_minutes: float = 60,
         horizon_hours: float | None = None,
+        summed: Sequence[str] = (),
         dropped: Mapping[str, int] | None = None,
     ) -> None:
         self._tensor = np.asarray(x, np.float32)
@@ -71,18 +74,14 @@ class Cohort:
         self.metadata = {name: _plain(values) for name, values in (metadata or {}).items()}
         self.window_minutes = float(window_minutes)
         self.horizon_hours = float(horizon_hours or steps * window_minutes / 60)
+        self.summed = list(summed)
         self.dropped = {reason: int(n) for reason, n in (dropped or {}).items() if n}
         if len(self.features) != width:
             raise ValueError(
                 "A cohort needs one name for each feature. "
                 f"Received: len(features)={len(self.features)}, x.shape={self.shape}."
             )
-        for name, values in (self._per_stay() | self.metadata).items():
-            if values.shape[:1] != (stays,):
-                raise ValueError(
-                    f"A cohort needs one row of {name} for each stay. "
-                    f"Received: {name}.shape={values.shape}, x.shape={self.shape}."
-                )
+        self._check_lengths()
 
     @property
     def x(self) -> np.ndarray:
@@ -103,8 +102,8 @@ class Cohort:
         if isinstance(index, Sequence) and not index:
             index = slice(0)
         rows = np.atleast_1d(np.arange(len(self))[index])
-        subset = object.__new__(Cohort)
-        vars(subset).update(vars(self), **{k: v[rows] for k, v in self._per_stay().items()})
+        subset = copy.copy(self)
+        vars(subset).update({name: values[rows] for name, values in self._per_stay().items()})
         subset.metadata = {name: values[rows] for name, values in self.metadata.items()}
         subset._rows = rows if self._rows is None else self._rows[rows]
         return subset
@@ -115,6 +114,13 @@ class Cohort:
             f"Cohort({stays:,} stays of {len(np.unique(self.patient_ids)):,} patients, "
             f"{steps} steps of {self.window_minutes:g} minutes, {width} features)"
         )
+
+    def relabel(self, y: ArrayLike, label_names: Sequence[str] = ()) -> "Cohort":
+        """The same stays, sharing this tensor, with other labels `(stays, ...)`."""
+        other = copy.copy(self)
+        other.y, other.label_names = np.asarray(y, np.float32), list(label_names)
+        other._check_lengths()
+        return other
 
     def chunks(self, cells: int = 2**23) -> Iterator[np.ndarray]:
         """Yield `x` a few stays at a time, about `cells` numbers each."""
@@ -200,6 +206,15 @@ class Cohort:
     def load(cls, path: str | PathLike[str]) -> "Cohort":
         """Read what `save` wrote."""
         return cls(**storage.read(path))
+
+    def _check_lengths(self) -> None:
+        stays = len(self._tensor if self._rows is None else self._rows)
+        for name, values in (self._per_stay() | self.metadata).items():
+            if values.shape[:1] != (stays,):
+                raise ValueError(
+                    f"A cohort needs one row of {name} for each stay. "
+                    f"Received: {name}.shape={values.shape}, stays={stays}."
+                )
 
     def _per_stay(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in ("stay_ids", "patient_ids", "y", "static")}

@@ -20,6 +20,7 @@ FIELDS = (
     "static_features",
     "window_minutes",
     "horizon_hours",
+    "summed",
     "dropped",
 )
 
@@ -72,7 +73,8 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
                 names = {"x", "stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
                 metadata = {k: saved[f"metadata_{i}"] for i, k in enumerate(header["metadata"])}
                 arrays = {name: saved[name] for name in names}
-                return {name: header[name] for name in FIELDS} | arrays | {"metadata": metadata}
+                fields = {name: header[name] for name in FIELDS if name in header}
+                return fields | arrays | {"metadata": metadata}
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
         raise ValueError(
             f"The file is damaged, or Cohort.save did not write it ({error}). "

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Windows:
         max_gb: The largest tensor to make, in units of 10**9 bytes.
 
     Attributes:
+        events: The number of events kept.
         dropped: Counts by reason. A loader adds its own.
     """
 
@@ -65,31 +67,44 @@ class Windows:
         if unknown := sorted(set(names) - set(features)):
             raise ValueError(f"Only features can be summed. Received: summed={unknown}.")
         self.summed = np.isin(self.features, names)
+        self.events = 0
         self.dropped: Counter[str] = Counter()
         # Sorted runs of (cell << 32 | value), under the bits of the cell that do not fit.
         self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
 
     def add(
-        self, stay: np.ndarray, hours: np.ndarray, feature: np.ndarray, value: np.ndarray
+        self,
+        stay: np.ndarray,
+        hours: np.ndarray,
+        feature: np.ndarray,
+        value: np.ndarray,
+        faults: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        """Take events as four `(events,)` arrays. `stay` and `feature` are positions, not ids."""
+        """Take events as four `(events,)` arrays. `stay` and `feature` are positions, not ids.
+
+        Events of feature -1 are dropped, as are those where a mask in `faults` is true. Each
+        counts once, under the first reason that applies.
+        """
         with np.errstate(over="ignore"):
             value = np.asarray(value, np.float32)
         keep = np.ones(len(value), bool)
         for reason, wrong in {
+            **(faults or {}),
             "events with no time": np.isnan(hours),
             "events before hour 0": hours < 0,
             "events after the horizon": hours > self.horizon_hours,
             "events with no value": np.isnan(value),
             "infinite values": np.isinf(value),
+            "events of other features": feature < 0,
         }.items():
-            wrong &= keep
+            wrong = wrong & keep
             self.dropped[reason] += int(np.count_nonzero(wrong))
             keep ^= wrong
         if not keep.all():
             stay, hours, feature, value = stay[keep], hours[keep], feature[keep], value[keep]
         if not len(value):
             return
+        self.events += len(value)
         _, steps, width = self.shape
         # Whole microseconds, so that 5/3 hours is not a hair short of the sixth 20-minute window.
         time = np.rint(np.asarray(hours, np.float64) * MICROSECONDS).astype(np.int64)
@@ -130,6 +145,56 @@ class Windows:
             stay_ids,
             window_minutes=self.window_minutes,
             horizon_hours=self.horizon_hours,
+            summed=[name for name, on in zip(self.features, self.summed, strict=True) if on],
             dropped=self.dropped,
             **known,
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a user asked of a tensor whose stays, and perhaps features, are not yet known."""
+
+    features: Sequence[str] | None
+    window_minutes: float
+    horizon_hours: float
+    summed: Collection[str]
+    max_gb: float
+
+    @classmethod
+    def of(
+        cls,
+        like: Cohort | None,
+        features: Sequence[str] | None,
+        window_minutes: float,
+        horizon_hours: float,
+        summed: Collection[str],
+        max_gb: float,
+    ) -> "Layout":
+        """Check a loader's arguments, and take from `like` those left at their defaults."""
+        count_steps(window_minutes, horizon_hours)
+        if features is not None:
+            features = [features] if isinstance(features, str) else [*map(str, features)]
+            if not features or len(set(features)) < len(features):
+                raise ValueError(f"Name each feature once. Received: features={features}.")
+        if like is None:
+            return cls(features, window_minutes, horizon_hours, summed, max_gb)
+        for name, given, default in (
+            ("features", features, None),
+            ("window_minutes", window_minutes, 20),
+            ("horizon_hours", horizon_hours, 48),
+            ("summed", list(summed), []),
+        ):
+            if given not in (default, getattr(like, name)):
+                raise ValueError(
+                    f"With like=, {name} is the training cohort's: {getattr(like, name)}. "
+                    f"Received: {name}={given}. Leave it out."
+                )
+        return cls(like.features, like.window_minutes, like.horizon_hours, like.summed, max_gb)
+
+    def windows(self, stays: int, found: Sequence[str]) -> Windows:
+        """Windows for the features asked for, or else for those `found` in the data."""
+        features = found if self.features is None else self.features
+        return Windows(
+            stays, features, self.window_minutes, self.horizon_hours, self.summed, self.max_gb
         )
