@@ -23,6 +23,8 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         if np.isnan(self.value):
             return "undefined"
+        if not self.low < self.high:  # Resamples that all agree show too few stays, not certainty.
+            return f"{self.value:.3f} (no interval)"
         return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
@@ -37,6 +39,8 @@ class Difference(NamedTuple):
     def __str__(self) -> str:
         if np.isnan(self.value):
             return "undefined"
+        if not self.low < self.high:
+            return f"{self.value:+.3f} (no interval)"
         return f"{self.value:+.3f} ({self.low:+.3f} to {self.high:+.3f}), p = {self.p_value:.2g}"
 
 
@@ -134,8 +138,6 @@ def evaluate_subgroups(
     for group in sorted(members, key=lambda g: (g is None, isinstance(g, str), g)):
         rows = members[group]
         result[group] = _counts(y[rows])
-        if len(set(codes[rows])) < 2:
-            result[group].setdefault("note", "Not scored: only one patient.")
         if "note" not in result[group]:
             result[group]["metrics"] = evaluate(y[rows], risk[rows], codes[rows], **options)
     return result
@@ -204,18 +206,20 @@ def bootstrap(scorers: Sequence[Scorer], resamples: int, level: float, seed: int
             f"Received: resamples={resamples}, level={level}."
         )
     patients = int(scorers[0].patients.max()) + 1
-    if patients < 2:
-        raise ValueError("An interval needs at least two patients. Received: one patient id.")
     block = max(1, _BLOCK_CELLS // len(scorers[0].patients))
     rng = np.random.default_rng(seed)
-    parts = []
+    parts, blank = [], [np.full(resamples, np.nan)]
     for done in range(0, resamples, block):
         rows = min(block, resamples - done)
         drawn = rng.integers(patients, size=(rows, patients)) + patients * np.arange(rows)[:, None]
         counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(rows, -1).astype(float)
         parts.append([scorer(counts) for scorer in scorers])
     return [
-        {metric: np.concatenate([part[i][metric] for part in parts]) for metric in scorer.values}
+        {
+            # Resampling cannot show how a class of one patient varies.
+            metric: np.concatenate([part[i][metric] for part in parts] if scorer.varies else blank)
+            for metric in scorer.values
+        }
         for i, scorer in enumerate(scorers)
     ]
 
@@ -232,7 +236,8 @@ def differences(
         with np.errstate(invalid="ignore"):  # Two infinite slopes have no difference.
             gaps = draws[metric] - base_draws[metric]
         tail = min((gaps <= 0).sum(), (gaps >= 0).sum())
-        p_value = min(1.0, 2 * (tail + 1) / ((~np.isnan(gaps)).sum() + 1))
+        usable = (~np.isnan(gaps)).sum()
+        p_value = min(1.0, 2 * (tail + 1) / (usable + 1)) if usable else np.nan
         result[metric] = Difference(value - base[metric], *_interval(gaps, level), float(p_value))
     return result
 

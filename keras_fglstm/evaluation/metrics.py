@@ -58,6 +58,7 @@ class Scorer:
         order = np.lexsort((risk, y))  # Non-events by rising risk, then events by rising risk.
         y, risk, self.patients = y[order], risk[order], patients[order]
         self.split = int((~y).sum())
+        self.varies = all(np.ptp(ids) > 0 for ids in np.split(self.patients, [self.split]))
         low, high = risk[: self.split], risk[self.split :]
         self.below = np.searchsorted(low, high, "left")
         self.up_to = np.searchsorted(low, high, "right")

@@ -103,6 +103,13 @@ def test_degenerate_risks():
     assert perfect["auroc"] == (1, 1, 1) and perfect["calibration_slope"].value == np.inf
 
 
+def test_a_class_of_one_patient_has_no_interval():
+    y, risk = [0, 0, 0, 0, 1, 1], [0.1, 0.2, 0.3, 0.6, 0.4, 0.5]
+    auroc = evaluate(y, risk, patients=[1, 2, 3, 4, 5, 5])["auroc"]
+    assert np.isnan(auroc[1:]).all() and str(auroc) == "0.750 (no interval)"
+    assert np.isfinite(evaluate(y, risk)["auroc"]).all()
+
+
 def test_subgroups():
     y, risk = simulated()
     groups = np.where(np.arange(400) < 200, "a", "b").astype(object)
@@ -182,7 +189,6 @@ def test_takes_what_keras_and_pandas_give():
         (lambda: evaluate([0, 1, 1], [0.1, 0.2]), r"len\(y\)=3"),
         (lambda: evaluate([0, 1], [0.1, 0.2], [7, None]), r"patients\[1\] is missing"),
         (lambda: evaluate([0, 1], [0.1, 0.2], [7]), "each of the 2 stays"),
-        (lambda: evaluate([0, 1], [0.1, 0.2], [7, 7]), "two patients"),
         (lambda: evaluate([0, 1], [0.1, 0.2], level=95), "level=95"),
         (lambda: evaluate([0, 1], [0.1, 0.2], threshold=50), "threshold=50"),
         (lambda: choose_threshold([0, 1], [0.1, 0.2], "sensitivity"), "at_least=None"),
