@@ -1,1 +1,25 @@
 """Keras layers and tools for irregular, mostly missing time series."""
+
+from keras_fglstm.layers.fglstm import FGLSTM, FGLSTMCell
+from keras_fglstm.layers.groups import group_mask
+from keras_fglstm.layers.grud import GRUD, GRUDCell
+from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
+from keras_fglstm.preprocessing.grouping import FeatureGrouping
+from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
+from keras_fglstm.preprocessing.percentile import PercentileEmbedding
+
+__all__ = [
+    "FGLSTM",
+    "GRUD",
+    "ConnectivityMask",
+    "FGLSTMCell",
+    "FeatureGrouping",
+    "GRUDCell",
+    "Impute",
+    "Indicators",
+    "MaskedDense",
+    "PercentileEmbedding",
+    "Standardize",
+    "TimeDifferences",
+    "group_mask",
+]

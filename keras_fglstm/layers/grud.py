@@ -1,0 +1,185 @@
+"""GRU-D: a GRU whose inputs and memory decay while nothing is measured."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from numpy.typing import ArrayLike
+
+from keras_fglstm import _backend as backend
+from keras_fglstm import _checks
+from keras_fglstm._backend import Tensor
+from keras_fglstm._loop import Job
+from keras_fglstm.layers.cell import Cell
+from keras_fglstm.layers.recurrent import Recurrent
+
+
+def _decay(z: Tensor) -> Tensor:
+    return ops.exp(-ops.relu(z))
+
+
+def _impute(x: Tensor, m: Tensor, last: Tensor, decay: Tensor) -> Tensor:
+    return m * x + (1 - m) * decay * last  # standardized values decay to 0, the training centre
+
+
+@dataclass(frozen=True)
+class _Equations:
+    gate: Callable
+    squash: Callable
+
+    def __call__(self, weights: tuple, inputs: Tensor, fed_back: Tensor, states: tuple) -> tuple:
+        # Every tensor is (width, batch).
+        w, u_zr, u_c, w_h, b, w_x, b_x, b_h = weights
+        (x, m, d), (h, last) = ops.split(inputs, 3), states
+        imputed = _impute(x, m, last, _decay(w_x * d + b_x))
+        decay = _decay(backend.product(w_h, d) + b_h)
+        h, fed_back = decay * h, decay * fed_back
+        x_z, x_r, x_c = ops.split(backend.product(w, ops.concatenate([imputed, m])) + b, 3)
+        h_z, h_r = ops.split(backend.product(u_zr, fed_back), 2)
+        z, r = self.gate(x_z + h_z), self.gate(x_r + h_r)
+        c = self.squash(x_c + backend.product(u_c, r * fed_back))
+        return z * h + (1 - z) * c, m * x + (1 - m) * last
+
+
+@keras.saving.register_keras_serializable("keras_fglstm")
+class GRUDCell(Cell):
+    """One step of `GRUD`, for `keras.layers.RNN` or a loop of your own.
+
+    It takes `GRUD`'s arguments except those about the sequence. Dropout and zoneout train only
+    inside `GRUD`.
+
+    Attributes:
+        kernel: `(2 * features, 3 * units)`: rows for the values, then for the indicators; columns
+            for the update gate, the reset gate and the candidate.
+        recurrent_kernel: `(units, 3 * units)`.
+        bias: `(3 * units,)`.
+        input_decay: `(features,)`, with `input_decay_bias`.
+        hidden_decay: `(features, units)`, with `hidden_decay_bias`.
+    """
+
+    zoned = 1
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = self.output_size = _checks.positive_integer("units", units)
+        self.state_size = [self.units, None]
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"units": self.units}
+
+    def build(self, input_shape: tuple) -> None:
+        width, units = input_shape[-1], self.units
+        if not width or width % 3:
+            raise ValueError(
+                "GRUD needs values, indicators and time differences, so a width that is a multiple "
+                f"of 3. Received: width={width}. Put FeatureGrouping(deltas=True) before it."
+            )
+        features = self.state_size[1] = width // 3
+        self.kernel = self.add_part("kernel", (2 * features, 3 * units))
+        self.recurrent_kernel = self.add_part("recurrent", (units, 3 * units))
+        self.bias = self.add_part("bias", (3 * units,)) if self.use_bias else None
+        # The decays start above 0, where ReLU has a gradient, and low enough to keep a memory.
+        slow = keras.initializers.RandomUniform(0.0, 0.2 / features, seed=self.seed)
+        self.input_decay = self.add_weight((features,), "ones", name="input_decay")
+        self.input_decay_bias = self.add_weight((features,), "zeros", name="input_decay_bias")
+        self.hidden_decay = self.add_weight((features, units), slow, name="hidden_decay")
+        self.hidden_decay_bias = self.add_weight((units,), "zeros", name="hidden_decay_bias")
+
+    def drop_inputs(self, inputs: Tensor) -> Tensor:
+        # Scaling an indicator would break the imputation, so a dropped feature is not measured.
+        x, m, d = ops.split(inputs, 3, axis=-1)
+        return ops.concatenate([x, self.drop(m, self.dropout) * (1 - self.dropout), d], axis=-1)
+
+    def equations(self) -> _Equations:
+        return _Equations(self.recurrent_activation, self.activation)
+
+    def split(self, whole: Job, training: bool) -> list[Job]:
+        u_zr, u_c = ops.split(self.recurrent_kernel, [2 * self.units], axis=1)
+        bias = ops.zeros((3 * self.units,), u_c.dtype) if self.bias is None else self.bias
+        matrices = (self.kernel, u_zr, u_c, self.hidden_decay)
+        vectors = (bias, self.input_decay, self.input_decay_bias, self.hidden_decay_bias)
+        weights = (
+            *(backend.with_transpose(ops.transpose(matrix)) for matrix in matrices),
+            *(ops.expand_dims(vector, 1) for vector in vectors),
+        )
+        whole, x = whole._replace(weights=weights), whole.inputs[0]
+        batch = x.shape[-1] or (64 if training else 1)  # an exported model may get a single stay
+        if backend.lanes() == 1 or batch < 2 or batch * self.units < 4_000:
+            return [whole]
+        half = ops.shape(x)[-1] // 2  # stays never interact, so each half gets a core
+        return [_stays(whole, slice(None, half)), _stays(whole, slice(half, None))]
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        return ops.concatenate(list(parts), axis=-1)
+
+
+def _stays(job: Job, part: slice) -> Job:
+    names = ("states", "inputs", "noise", "ends")
+    return job._replace(**{n: tuple(t[..., part] for t in getattr(job, n)) for n in names})
+
+
+@keras.saving.register_keras_serializable("keras_fglstm")
+class GRUD(Recurrent):
+    """A GRU whose missing inputs and memory fade with the time since each measurement.
+
+    Input is `(stays, steps, 3 * features)`, as `FeatureGrouping(deltas=True)` gives it. With values
+    x, indicators m, time differences d and each feature's last measured value:
+
+    ```
+    x' = m * x + (1 - m) * exp(-relu(wx * d + bx)) * last
+    h' = exp(-relu(d @ Wh + bh)) * h
+    h  = GRU([x', m], h')
+    ```
+
+    The states are `h` and `last`, so values that were not measured are never used, however they
+    were imputed. An `initial_state` of `h` alone means that nothing has been measured yet.
+
+    Args:
+        units: The hidden units.
+        **kwargs: The arguments of `keras.layers.GRU` except `reset_after`, and `output_dropout`
+            and `zoneout` as in `FGLSTM`. `dropout` hides a feature's measurements for a whole stay.
+
+    Example:
+        ```python
+        model.add(GRUD(64))  # (stays, steps, 111) -> (stays, 64)
+        ```
+
+    Reference:
+        Che et al., "Recurrent neural networks for multivariate time series with missing values",
+        Scientific Reports 8, 2018.
+    """
+
+    def __init__(self, units: int, **kwargs: Any) -> None:
+        super().__init__(GRUDCell, units, **kwargs)
+
+    def inner_loop(self, sequences: Tensor, initial_state: list, *args: Any, **kwargs: Any) -> Any:
+        if len(initial_state) == 1:
+            initial_state = [*initial_state, self.get_initial_state(ops.shape(sequences)[0])[1]]
+        return super().inner_loop(sequences, initial_state, *args, **kwargs)
+
+    def imputed(self, grouped: ArrayLike) -> np.ndarray:
+        """The standardized values x' that the layer sees, `(stays, steps, features)`."""
+        self._require_built("imputed")
+        inputs = ops.swapaxes(ops.convert_to_tensor(grouped, self.variable_dtype), 0, 1)
+        x, m, d = ops.split(inputs, 3, axis=-1)
+        states = [ops.cast(s, inputs.dtype) for s in self.get_initial_state(inputs.shape[1])]
+        _, (_, last) = self.cell.run(inputs, states, record=2)
+        decay = _decay(self.cell.input_decay * d + self.cell.input_decay_bias)
+        return ops.convert_to_numpy(ops.swapaxes(_impute(x, m, last, decay), 0, 1))
+
+    def decay_curves(self, deltas: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The learned decays after each of `deltas`, which run from 0 to 1 as the input's do.
+
+        Returns:
+            The share of each feature's last value that is left, `(deltas, features)`, and the
+            share of each unit's memory that a step keeps when nothing at all has been measured for
+            that long, `(deltas, units)`.
+        """
+        self._require_built("decay_curves")
+        cell, d = self.cell, ops.reshape(ops.convert_to_tensor(deltas, "float32"), (-1, 1))
+        inputs = _decay(d * cell.input_decay + cell.input_decay_bias)
+        hidden = _decay(d * ops.sum(cell.hidden_decay, axis=0) + cell.hidden_decay_bias)
+        return ops.convert_to_numpy(inputs), ops.convert_to_numpy(hidden)

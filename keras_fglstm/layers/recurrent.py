@@ -1,0 +1,134 @@
+"""Keras's recurrent contract (masks, states, direction) on top of the compiled loop."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_fglstm._backend import Tensor
+from keras_fglstm.layers.cell import Cell
+
+
+class Recurrent(keras.layers.RNN):
+    """A `keras.layers.RNN` that runs its cell in the compiled loop, and skips masked steps."""
+
+    def __init__(self, cell_type: type[Cell], *arguments: Any, **kwargs: Any) -> None:
+        kwargs.pop("use_cudnn", None)  # LSTM's choice of kernel, which changes no result
+        own = {name: kwargs.pop(name) for name in _LAYER_ARGUMENTS if name in kwargs}
+        cell = cell_type(*arguments, name="cell", **kwargs)
+        super().__init__(cell, dtype=cell.dtype_policy, trainable=cell.trainable, **own)
+        self.input_spec = keras.InputSpec(ndim=3)
+        self.supports_masking = True
+
+    def build(self, sequences_shape: tuple, initial_state_shape: Any = None) -> None:
+        if not self.cell.built:
+            self.cell.build((sequences_shape[0], sequences_shape[-1]))
+        self.state_size = list(self.cell.state_size)  # GRUD's depends on the input
+        super().build(sequences_shape, initial_state_shape)
+        self.input_spec = keras.InputSpec(ndim=3, axes={-1: sequences_shape[-1]})
+
+    def call(
+        self,
+        sequences: Tensor,
+        initial_state: Any = None,
+        mask: Tensor | None = None,
+        training: bool = False,
+        sequences_mask: Tensor | None = None,
+    ) -> Any:
+        # Beside an initial state, Keras hands the inputs' mask over under the second name.
+        mask = keras.tree.flatten(sequences_mask if mask is None else mask)[0]
+        if sequences.shape[1] == 0:
+            raise ValueError(f"A sequence needs at least one step. Received: {sequences.shape}")
+        return super().call(sequences, initial_state, mask, training)
+
+    def inner_loop(
+        self, sequences: Tensor, initial_state: list, mask: Tensor | None, training: bool = False
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        self._check(sequences, initial_state, mask)
+        if self.stateful:  # PyTorch needs the old values after they are overwritten
+            initial_state = [ops.copy(state) for state in initial_state]
+        if mask is not None:
+            mask = ops.cast(mask, "bool")
+        if self.go_backwards:
+            sequences = ops.flip(sequences, 1)
+            mask = None if mask is None else ops.flip(mask, 1)
+
+        if mask is None:
+            inputs, ends = ops.swapaxes(sequences, 0, 1), None
+        else:
+            inputs, ends = _close_gaps(sequences, mask)
+        states, recorded = self.cell.run(
+            inputs, initial_state, ends, training, record=self.return_sequences, unroll=self.unroll
+        )
+
+        output = recorded[0] if self.return_sequences else states[0]
+        if self.return_sequences and mask is not None:
+            # Each step shows the latest output, which is the initial one until a step is live.
+            history = ops.concatenate([ops.expand_dims(initial_state[0], 0), output])
+            output = _pick(history, ops.transpose(ops.cumsum(ops.cast(mask, "int32"), axis=1)))
+        if training:
+            output = self.cell.drop(output, self.cell.output_dropout)
+        if self.return_sequences:
+            output = ops.swapaxes(output, 0, 1)
+        if mask is not None and self.zero_output_for_mask:
+            shown = mask if self.return_sequences else mask[:, -1]
+            output = ops.where(ops.expand_dims(shown, -1), output, 0.0)
+        return output, output, states
+
+    def _check(self, sequences: Tensor, states: list, mask: Tensor | None) -> None:
+        name, widths = type(self).__name__, [tuple(state.shape[1:]) for state in states]
+        if widths != [(size,) for size in self.state_size]:
+            raise ValueError(
+                f"{name} needs an initial state of {len(self.state_size)} tensors with widths "
+                f"{list(self.state_size)}. Received: shapes {[tuple(s.shape) for s in states]}"
+            )
+        if mask is not None and (
+            len(mask.shape) != 2
+            or any(a and b and a != b for a, b in zip(mask.shape, sequences.shape, strict=False))
+        ):
+            raise ValueError(
+                f"{name} needs a mask of shape (stays, steps). "
+                f"Received: mask shape {tuple(mask.shape)}, input shape {tuple(sequences.shape)}"
+            )
+
+    def _require_built(self, method: str) -> None:
+        if not self.built:
+            raise ValueError(f"{method}() needs weights. Call the layer or build() it first.")
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["cell"]
+        return config | self.cell.settings()
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Recurrent":
+        return cls(**config)
+
+
+_LAYER_ARGUMENTS = (
+    *("return_sequences", "return_state", "go_backwards", "stateful", "unroll"),
+    *("zero_output_for_mask", "activity_regularizer", "name", "input_shape", "autocast"),
+)
+
+
+def _close_gaps(sequences: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Move each stay's live steps to the front, so that the loop can stop at the longest stay.
+
+    Returns the `(steps, batch, width)` inputs and each stay's number of live steps.
+    """
+    batch, steps, width = ops.shape(sequences)
+    position = ops.arange(steps, dtype="int32")
+    order = ops.argsort(ops.where(mask, position, position + steps), axis=1)
+    counts = ops.sum(ops.cast(mask, "int32"), axis=1)
+    live = ops.expand_dims(position, 1) < counts
+    rows = ops.transpose(order) + ops.arange(batch, dtype="int32") * steps
+    inputs = ops.take(ops.reshape(sequences, (-1, width)), rows, axis=0)
+    # A NaN at a masked step would otherwise reach the gradient.
+    return ops.where(ops.expand_dims(live, -1), inputs, 0.0), counts
+
+
+def _pick(history: Tensor, steps: Tensor) -> Tensor:
+    """`history[steps[t, b], b]` for `history` of shape `(steps, batch, width)`."""
+    _, batch, width = ops.shape(history)
+    rows = steps * batch + ops.arange(batch, dtype="int32")
+    return ops.take(ops.reshape(history, (-1, width)), rows, axis=0)

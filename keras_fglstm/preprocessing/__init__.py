@@ -1,0 +1,1 @@
+"""Layers that turn raw series, NaN where nothing was measured, into model inputs."""
