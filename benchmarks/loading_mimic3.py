@@ -51,7 +51,9 @@ def generate(folder, rows, admissions):
             text, starts = patterns[i % PATTERNS]
             row_ids = 10**8 + i * each + np.arange(each, dtype=np.int32)
             ids = f",{10000 + i * 3 // 4},{100000 + i},{200000 + i}".encode()
-            prefix = np.lib.stride_tricks.sliding_window_view(text := text.copy(), 29, writeable=True)
+            prefix = np.lib.stride_tricks.sliding_window_view(
+                text := text.copy(), 29, writeable=True
+            )
             prefix[starts, :9] = 48 + row_ids[:, None] // powers % 10
             prefix[starts, 9:] = np.frombuffer(ids, np.uint8)
             file.write(text)

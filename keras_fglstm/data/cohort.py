@@ -249,6 +249,15 @@ class Cohort:
         return part[patient]
 
 
+def split_names(patients: np.ndarray, seed: int) -> np.ndarray:
+    """The name of the part that `Cohort.split(seed)` gives each stay."""
+    names = np.empty(len(patients), "U10")
+    parts = Cohort(np.empty((len(patients), 1, 0)), patient_ids=patients).split(seed)
+    for name, part in zip(PARTS, parts, strict=True):
+        names[part.stay_ids] = name
+    return names
+
+
 def _plain(values: ArrayLike) -> np.ndarray:
     """An array that NumPy can save without pickle."""
     array = np.asarray(values)

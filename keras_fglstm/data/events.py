@@ -18,6 +18,8 @@ from keras_fglstm.data.times import read_times
 from keras_fglstm.data.windows import MAX_GB, MICROSECONDS, Layout, Windows
 
 PATIENT_COLUMNS = ("patient_id", "subject_id", "patient", "patientid", "uniquepid")
+# Dropping these is no part of windowing: the table is probably not as its owner thinks.
+FAULTS = ("events with no stay id", "events with no feature name", "events with no time")
 
 
 def load_events(
@@ -141,6 +143,9 @@ def load_events(
         if like is None:
             raise ValueError(f"{message} Check the stay ids, and that times are hours from 0.")
         warnings.warn(message, stacklevel=2)
+    for reason in FAULTS:
+        if windows.dropped[reason]:
+            warnings.warn(f"Left out {windows.dropped[reason]:,} {reason}.", stacklevel=2)
     windows.dropped += dropped
     return windows.cohort(stays.ids, label_names=label_names, **known)
 
@@ -228,7 +233,8 @@ def _long(
         f"{numbers.sql} AS value FROM {timed} LEFT JOIN {lookup} ON {column} = name::VARCHAR "
         f"WHERE NOT {numbers.is_text}"
     ):
-        blank = (chunk["stay"] == -2) & (chunk["feature"] == -2) & np.isnan(chunk["value"])
+        # An empty row, or one that only names a stay, is no event.
+        blank = (chunk["feature"] == -2) & np.isnan(chunk["value"])
         _add(windows, **({name: v[~blank] for name, v in chunk.items()} if blank.any() else chunk))
     return windows
 

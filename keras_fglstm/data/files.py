@@ -78,6 +78,7 @@ class CsvFile:
 
     Attributes:
         names: The header's cells. Those of nameless columns are empty.
+        separator: What stands between cells.
     """
 
     def __init__(
@@ -98,12 +99,12 @@ class CsvFile:
                 cells = next(csv.reader([line[:100_000]], delimiter=separator), [])
                 score = (len(wanted & set(map(key, cells))), len(cells))
                 if score > best:
-                    best, self._skip, self._separator = score, number, separator
+                    best, self._skip, self.separator = score, number, separator
                     self.names = [cell.strip('"\ufeff \t\xa0') for cell in cells]
             if best[0] == len(wanted) and best[1] > 1:
                 break
         if best[0] < len(wanted) and "\0" in lines[0]:
-            raise self._encoding_error()
+            raise self.encoding_error()
         check_columns(self.names, required, repr(str(path)))
 
     def batches(self, types: Mapping[str, str]) -> Iterator[Any]:
@@ -135,7 +136,7 @@ class CsvFile:
                 encoding=self.encoding,
             ),
             pa.csv.ParseOptions(
-                delimiter=self._separator,
+                delimiter=self.separator,
                 newlines_in_values=True,
                 invalid_row_handler=self._skip_if_blank,
             ),
@@ -176,7 +177,7 @@ class CsvFile:
         yield from reader
 
     def _skip_if_blank(self, row: Any) -> str:
-        return "error" if row.text.strip(f"{self._separator} \t\x1a`") else "skip"
+        return "error" if row.text.strip(f"{self.separator} \t\x1a`") else "skip"
 
     def _check_quotes(self, last: Any) -> None:
         import pyarrow as pa
@@ -186,7 +187,7 @@ class CsvFile:
             return
         if b"\n" not in bytes(last.buffers()[2] or b""):
             return
-        row = rf"\n([^\n]*[{self._separator}]){{{min(len(self.names) - 1, 100)}}}"
+        row = rf"\n([^\n]*[{self.separator}]){{{min(len(self.names) - 1, 100)}}}"
         if len(swallowed := last.filter(pc.match_substring_regex(last, row))):
             raise ValueError(
                 "A quote must close before the next row. Received: "
@@ -218,13 +219,13 @@ class CsvFile:
             ) from error
         except (pa.ArrowInvalid, UnicodeError) as error:
             if "UTF8" in str(error) or isinstance(error, UnicodeError):
-                raise self._encoding_error() from error
+                raise self.encoding_error() from error
             raise ValueError(
                 f"Each row must fit the header ({error}). Received: source={str(self.path)!r}. "
                 "Look for a cut-off row, or a separator inside a value that has no quotes."
             ) from error
 
-    def _encoding_error(self) -> ValueError:
+    def encoding_error(self) -> ValueError:
         return ValueError(
             f"The file must be CSV in {self.encoding}, or Parquet. Received: "
             f"source={str(self.path)!r}. Save it so, or name its encoding, as in "

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.cohort import Cohort, split_names
 from keras_fglstm.data.database import Database
 from keras_fglstm.data.files import expand
 from keras_fglstm.data.numbers import read_numbers
@@ -88,6 +88,12 @@ def read(
         dropped: Counter[str] = Counter()
         stays, label = _stays(db, root, labels, span, dropped)
         count = len(stays["subject"])
+        if not count:
+            raise ValueError(f"The cohort needs a stay. Received: none in folder={str(root)!r}.")
+        if most and not any(stays["split"]):
+            stays["split"] = split_names(stays["subject"], seed=0)
+            chosen = db.put({"stay": np.flatnonzero(stays["split"] == "train")})
+            db.execute(f"UPDATE stays SET training = stay IN (FROM {chosen})")
         db.execute(
             f"CREATE VIEW timed AS SELECT stay, (time - cutoff + {span}) / {MICROSECONDS} AS hours,"
             " code, value, training FROM events JOIN stays USING (subject) "
@@ -106,6 +112,10 @@ def read(
         numeric = {
             code for (code,) in db.rows("SELECT DISTINCT code FROM timed WHERE value NOTNULL")
         }
+        if like is not None:
+            # A code whose values the training cohort read does not turn into a count here.
+            valued = sum(((x != 1) & ~np.isnan(x)).any(axis=(0, 1)) for x in like.chunks())
+            numeric |= set(np.compress(valued, like.features).tolist()) - set(like.summed)
         codes = db.put(
             {
                 "code": windows.features,
@@ -205,7 +215,7 @@ def _static(
         "WHERE time ISNULL OR (code LIKE 'MEDS_BIRTH%' AND time <= cutoff) GROUP BY ALL"
     )
     found = db.rows("SELECT DISTINCT name FROM static WHERE training AND name NOTNULL ORDER BY 1")
-    names = like.static_features if like else [name for (name,) in found]
+    names = like.static_features if like is not None else [name for (name,) in found]
     if 4 * stays * len(names) > max_gb * 1e9:
         raise ValueError(
             f"The static variables would take {4e-9 * stays * len(names):,.3g} GB, past the memory "

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_fglstm.data.cohort import PARTS, Cohort
+from keras_fglstm.data.cohort import Cohort, split_names
 from keras_fglstm.data.database import Database
 from keras_fglstm.data.files import find_table, require_table
 from keras_fglstm.data.labels import ICD9_GROUPS, aki_onset, icd9_groups
@@ -90,7 +90,7 @@ def load_mimic3(
         events = _events(db, paths, horizon_hours, dropped)
         if isinstance(features, int):
             make_windows([""] * features)  # refuses a tensor that is too large before the long read
-            metadata["split"] = _split(stays["subject_id"], seed)
+            metadata["split"] = split_names(stays["subject_id"], seed)
             held = list(events)
             items = _most_frequent(db, folder, held, metadata["split"] == "train", features)
             events = (held.pop() for _ in range(len(held)))
@@ -223,15 +223,6 @@ def _events(
                     "AND error IS DISTINCT FROM 1 AND isfinite(value) "
                     "AND seconds BETWEEN 0 AND length",
                 )
-
-
-def _split(patients: np.ndarray, seed: int) -> np.ndarray:
-    """The name of the part that `Cohort.split(seed)` gives each stay."""
-    names = np.empty(len(patients), "U10")
-    parts = Cohort(np.empty((len(patients), 1, 0)), patient_ids=patients).split(seed)
-    for name, part in zip(PARTS, parts, strict=True):
-        names[part.stay_ids] = name
-    return names
 
 
 def _most_frequent(

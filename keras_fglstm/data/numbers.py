@@ -65,9 +65,9 @@ def read_numbers(view: View, name: str) -> Numbers:
     odd = f"FROM {view.name} WHERE {plain} IS NULL AND {text} IS NOT NULL"
     mark = view.options.decimal
     ((unread, commas),) = view.db.rows(f"SELECT count(*), count_if(contains({text}, ',')) {odd}")
-    if not unread and mark != ",":
+    mark = mark or (_decimal_mark(view, name) if commas or view.separators - {","} else ".")
+    if not unread and mark == ".":
         return Numbers(plain)
-    mark = mark or (_decimal_mark(view, name) if commas else ".")
 
     clean = _clean(text)
     group, point = (",", r"\.") if mark == "." else (".", ",")
@@ -101,23 +101,28 @@ def _clean(text: str) -> str:
 
 def _shapes(view: View, name: str) -> dict[str, str]:
     """An example of each of the SHAPES that a text column holds."""
+    if name in view.shapes:
+        return view.shapes[name]
     cases = " ".join(
         f"WHEN regexp_full_match(text, '[-+]?({pattern})') THEN '{shape}'"
         for shape, pattern in SHAPES.items()
     )
     texts = f"SELECT {_clean('text')} AS text FROM (SELECT DISTINCT {view[name]}::VARCHAR AS text"
     query = f"SELECT CASE {cases} END, min(text) FROM ({texts} FROM {view.name})) GROUP BY 1"
-    return {shape: example for shape, example in view.db.rows(query) if shape}
+    view.shapes[name] = {shape: example for shape, example in view.db.rows(query) if shape}
+    return view.shapes[name]
 
 
 def _decimal_mark(view: View, name: str) -> str:
     shapes = _shapes(view, name)
-    if not shapes.keys() & {",", "comma?"}:
+    if shapes.keys() <= {"."} or shapes.keys() == {".", "point?"}:
         return "."
     marks = shapes.keys() & {".", ","}
     if not marks:
         others = [other for other in view.others(name) if view.type(other) == "VARCHAR"]
         marks = {shape for other in others for shape in _shapes(view, other)} & {".", ","}
+    if shapes.keys() == {"point?"} and "," not in marks:
+        return "."
     if marks == {"."} or (marks == {","} and "point?" not in shapes):
         return marks.pop()
     raise ValueError(

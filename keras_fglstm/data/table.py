@@ -59,6 +59,8 @@ class View:
     Attributes:
         name: The view's name in SQL.
         names: The columns taken, as the table spells them.
+        separators: Those of its CSV files.
+        shapes: The spellings of numbers found so far, by column.
     """
 
     def __init__(
@@ -71,6 +73,8 @@ class View:
     ) -> None:
         self.db, self.name = db, db.new_name()
         self.options = table if isinstance(table, Table) else Table(table)
+        self.separators: set[str] = set()
+        self.shapes: dict[str, dict[str, str]] = {}
         source, columns = self.options.source, self.options.columns
         self._required = [*required, *(columns or ()), *self.options.categorical]
         self._wanted = None if rest and columns is None else {*map(key, optional)}
@@ -123,6 +127,9 @@ class View:
             spellings.setdefault(key(name), name)
         self._choose(spellings.values())
         for file in files:
+            if any("\ufffd" in name for name in self.names):
+                raise file.encoding_error()
+            self.separators.add(file.separator)
             for batch in file.batches(dict.fromkeys(self.names, "string")):
                 columns = {f"c{i}": column for i, column in enumerate(batch.columns)}
                 self.db.append(self.name, f"FROM {self.db.put(columns, 'loading')}")

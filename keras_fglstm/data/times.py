@@ -15,7 +15,7 @@ DATES = [
     ["%Y.%m.%d", "%Y/%m/%d", "%Y-%m-%d"],
     ["%d %b %Y", "%d-%b-%Y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"],
 ]
-DATE = r"\d+[-/.]\d+[-/.]\d+|\d ?-?[A-Za-z]{3,9} ?-?\d\d(\d\d)?([^:\d]|$)|^[A-Za-z]{3,9} \d"
+DATE = r"\d+[-/.]\d+[-/.]\d+|(?i)(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 ZONE = r":\d\d(\.\d+)? ?(Z|UTC|[-+]\d\d(:?\d\d)?)\s*$"
 
 

@@ -1,0 +1,103 @@
+"""Time the loaders against pandas and Polars, and check that all give the same tensor.
+
+python benchmarks/loading.py --data DIR    # DIR holds Challenge 2012 sets A and B
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+from keras_fglstm.data import load_events, load_physionet2012
+
+
+def pivot_loop(folder, features):
+    stays = []
+    for path in sorted(folder.glob("set-[ab]/*.txt"), key=lambda path: path.name):
+        rows = pd.read_csv(path)
+        rows = rows[rows.Value != -1]
+        minutes = rows.Time.str[:2].astype(int) * 60 + rows.Time.str[3:].astype(int)
+        table = rows.pivot_table("Value", (minutes // 20).clip(upper=143), "Parameter")
+        stays.append(table.reindex(range(144), columns=features).to_numpy(np.float32))
+    return np.stack(stays)
+
+
+def scatter(stay, step, feature, value):
+    x = np.full((stay.max() + 1, 144, feature.max() + 1), np.nan, np.float32)
+    x[stay, step, feature] = value
+    return x
+
+
+def with_pandas(path):
+    rows = pd.read_csv(path) if path.suffix == ".csv" else pd.read_parquet(path)
+    rows = rows[rows.hours.between(0, 48)]
+    step = (rows.hours * 3).astype(int).clip(upper=143)
+    means = rows.value.groupby([rows.id, step, rows["name"]]).mean()
+    stay, _, feature = (codes.astype(int) for codes in means.index.codes)
+    return scatter(stay, means.index.get_level_values(1), feature, means.to_numpy())
+
+
+def with_polars(path):
+    rows = pl.scan_csv(path) if path.suffix == ".csv" else pl.scan_parquet(path)
+    step = (pl.col("hours") * 3).cast(int).clip(upper_bound=143)
+    means = rows.filter(pl.col("hours").is_between(0, 48)).group_by("id", step, "name")
+    means = means.agg(pl.mean("value")).collect()
+    names = pl.Enum(means["name"].unique().sort())
+    means = means.with_columns(pl.col("id").rank("dense") - 1, pl.col("name").cast(names))
+    return scatter(*(column.to_physical().to_numpy() for column in means))
+
+
+def race(title, ours, others, repeats):
+    def best(function):
+        seconds = []
+        for _ in range(repeats):
+            began = time.perf_counter()
+            x = function()
+            seconds.append(time.perf_counter() - began)
+        return min(seconds), x
+
+    own, x = best(ours)
+    print(f"{title}: {own:.3f} s", flush=True)
+    for name, function in others.items():
+        seconds, other = best(function)
+        for start in range(0, len(x), 1000):
+            rows = slice(start, start + 1000)
+            np.testing.assert_allclose(x[rows], other[rows], rtol=1e-5, atol=1e-5)
+        print(f"    {name}: {seconds:.3f} s, {seconds / own:.1f} times as long", flush=True)
+
+
+def race_tables(rows, folder):
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame(
+        {
+            "id": np.sort(rng.integers(0, rows // 1000, rows)),
+            "hours": rng.uniform(0, 60, rows).round(3),
+            "name": pl.Series([f"test {i:02}" for i in range(40)]).gather(
+                rng.integers(0, 40, rows)
+            ),
+            "value": rng.normal(80, 20, rows).round(1),
+        }
+    )
+    for kind in ("csv", "parquet"):
+        path = folder / f"events.{kind}"
+        getattr(table, f"write_{kind}")(path)
+        others = {"pandas": lambda p=path: with_pandas(p), "Polars": lambda p=path: with_polars(p)}
+        race(f"load_events, {rows:,} rows of {kind}", lambda p=path: load_events(p).x, others, 2)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, help="without it, only generated tables are timed")
+    parser.add_argument("--rows", type=int, nargs="*", default=[100_000, 10_000_000])
+    args = parser.parse_args()
+    if args.data:
+        names = load_physionet2012(args.data).features
+        loop = {"pandas read-and-pivot loop": lambda: pivot_loop(args.data, names)}
+        race("load_physionet2012", lambda: load_physionet2012(args.data).x, loop, 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        for count in args.rows:
+            race_tables(count, Path(scratch))
