@@ -7,6 +7,7 @@ from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
+from keras_fglstm.preprocessing.static import StaticFeatures
 
 __all__ = [
     "FGLSTM",
@@ -20,6 +21,7 @@ __all__ = [
     "MaskedDense",
     "PercentileEmbedding",
     "Standardize",
+    "StaticFeatures",
     "TimeDifferences",
     "group_mask",
 ]

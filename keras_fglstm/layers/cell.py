@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
-from keras import ops
+import numpy as np
+from keras import ops, tree
 
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor, select
+from keras_fglstm._backend import Tensor, lanes, select
 from keras_fglstm._loop import Job, scan
 
 _KINDS = {
@@ -90,7 +91,7 @@ class Cell(keras.layers.Layer):
         """A hashable `f(weights, inputs, h to feed back, states)` that gives the new states."""
         raise NotImplementedError
 
-    def split(self, whole: Job, training: bool) -> list[Job]:
+    def split(self, whole: Job) -> list[Job]:
         """Add the weights to a job over all units, and cut it into independent jobs."""
         raise NotImplementedError
 
@@ -127,7 +128,16 @@ class Cell(keras.layers.Layer):
         step = _Regularized(
             self.equations(), self.zoneout, self.recurrent_dropout if training else 0.0, self.zoned
         )
-        results = scan(step, self.split(whole, training), training=training, **options)
+        jobs = self.split(whole)
+        results: tuple
+        # Stays never interact either, so a lone large job is halved to give a second core work.
+        stays = inputs.shape[1] or (64 if training else 1)  # an exported model may get just one
+        if len(jobs) == 1 < min(lanes(), stays) and stays * self.output_size >= 4_000:
+            halves = [_stays(jobs[0], part) for part in (np.s_[: batch // 2], np.s_[batch // 2 :])]
+            both = scan(step, halves, training=training, **options)
+            results = (tree.map_structure(lambda *x: ops.concatenate(list(x), axis=-1), *both),)
+        else:
+            results = scan(step, jobs, training=training, **options)
         final, recorded = (
             [ops.swapaxes(self.join(parts), -1, -2) for parts in zip(*side, strict=True)]
             for side in zip(*results, strict=True)
@@ -165,6 +175,11 @@ class Cell(keras.layers.Layer):
             )
         final, _ = self.run(ops.expand_dims(inputs, 0), states)
         return final[0], final
+
+
+def _stays(job: Job, part: slice) -> Job:
+    names = ("states", "inputs", "noise", "ends")
+    return job._replace(**{n: tuple(t[..., part] for t in getattr(job, n)) for n in names})
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ class FGLSTMCell(Cell):
     def equations(self) -> _Equations:
         return _Equations(self.recurrent_activation, self.activation)
 
-    def split(self, whole: Job, training: bool) -> list[Job]:
+    def split(self, whole: Job) -> list[Job]:
         k, p = self.units_per_group, self.number_of_groups
         (x,) = whole.inputs
         steps, _, batch = ops.shape(x)

@@ -96,7 +96,7 @@ class GRUDCell(Cell):
     def equations(self) -> _Equations:
         return _Equations(self.recurrent_activation, self.activation)
 
-    def split(self, whole: Job, training: bool) -> list[Job]:
+    def split(self, whole: Job) -> list[Job]:
         u_zr, u_c = ops.split(self.recurrent_kernel, [2 * self.units], axis=1)
         bias = ops.zeros((3 * self.units,), u_c.dtype) if self.bias is None else self.bias
         matrices = (self.kernel, u_zr, u_c, self.hidden_decay)
@@ -105,20 +105,10 @@ class GRUDCell(Cell):
             *(backend.with_transpose(ops.transpose(matrix)) for matrix in matrices),
             *(ops.expand_dims(vector, 1) for vector in vectors),
         )
-        whole, x = whole._replace(weights=weights), whole.inputs[0]
-        batch = x.shape[-1] or (64 if training else 1)  # an exported model may get a single stay
-        if backend.lanes() == 1 or batch < 2 or batch * self.units < 4_000:
-            return [whole]
-        half = ops.shape(x)[-1] // 2  # stays never interact, so each half gets a core
-        return [_stays(whole, slice(None, half)), _stays(whole, slice(half, None))]
+        return [whole._replace(weights=weights)]
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return ops.concatenate(list(parts), axis=-1)
-
-
-def _stays(job: Job, part: slice) -> Job:
-    names = ("states", "inputs", "noise", "ends")
-    return job._replace(**{n: tuple(t[..., part] for t in getattr(job, n)) for n in names})
+        return parts[0]
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")

@@ -34,7 +34,7 @@ class ConnectivityMask(keras.constraints.Constraint):
                 "A mask needs the shape of the kernel, (inputs, units) in a dense layer. "
                 f"Received: mask shape {self.mask.shape}, kernel shape {tuple(weight.shape)}"
             )
-        return ops.where(self.mask, weight, 0.0)
+        return ops.where(self.mask, ops.convert_to_tensor(weight), 0.0)
 
     def get_config(self) -> dict[str, Any]:
         # A list of numbers would take Keras minutes to save at the paper's width.

@@ -69,7 +69,7 @@ class Impute(AdaptedLayer):
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         x, times = self.read(inputs, mask)
-        filled, _, _ = series.impute(self.method, x, times, self.median)
+        filled, _, _ = series.impute(self.method, x, times, self.median.value)
         return ops.cast(filled, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:

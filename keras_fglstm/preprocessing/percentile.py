@@ -65,7 +65,8 @@ class PercentileEmbedding(AdaptedLayer):
         x, _ = self.read(inputs, mask)
         measured = series.indicators(x)
         # A value is in a bucket if it is above that bucket's lower edge but not the next one's.
-        above = [measured, *(ops.cast(x > edge, "float32") for edge in ops.unstack(self.edges))]
+        edges = [self.edges[i] for i in range(self.buckets - 1)]
+        above = [measured, *(ops.cast(x > edge, "float32") for edge in edges)]
         inside = [low - high for low, high in zip(above, [*above[1:], 0.0], strict=True)]
         total = ops.matmul(ops.concatenate(inside, axis=-1), self.embeddings)
         mean = total / ops.maximum(ops.sum(measured, axis=-1, keepdims=True), 1.0)
