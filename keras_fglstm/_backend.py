@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import traceback
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
@@ -19,9 +20,22 @@ elif NAME == "jax":
     import jax
 
 
+def exporting() -> bool:
+    """Whether a converter is tracing the model. None of them reads XLA calls or custom gradients.
+
+    Keras has no flag for this, so the callers tell: `Model.export` or one of the converters.
+    """
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    return any(
+        name.startswith(("tf2onnx", "tensorflow.lite"))
+        or (name.startswith("keras.") and ".export" in name)
+        for name in modules
+    )
+
+
 def lanes() -> int:
     """How many independent loops run at once. Only TensorFlow on a CPU overlaps them."""
-    if NAME != "tensorflow" or len({d.device_type for d in tf.config.get_visible_devices()}) > 1:
+    if NAME != "tensorflow" or tf.config.get_visible_devices("GPU") or exporting():
         return 1
     return os.cpu_count() or 1
 
@@ -139,7 +153,9 @@ def with_transpose(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def product(pair: tuple[Tensor, Tensor], columns: Tensor) -> Tensor:
     """`matrix @ columns`, for a pair from `with_transpose`."""
-    return ops.custom_gradient(_product)(*pair, columns) if COMPILES else pair[0] @ columns
+    if not COMPILES or exporting():
+        return ops.matmul(pair[0], columns)
+    return ops.custom_gradient(_product)(*pair, columns)
 
 
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -148,7 +164,7 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     XLA copies cheap operations into each of their users, until a kernel reads more arrays than it
     can vectorize. It never copies a division, so the gradient is dropped by dividing by infinity.
     """
-    if not COMPILES:
+    if not COMPILES or exporting():
         return ops.where(condition, a, b)
 
     @ops.custom_gradient

@@ -59,6 +59,8 @@ def scan(
         return tuple(_advance(plan, job, 0) for job in jobs)
     if not backend.COMPILES:
         return tuple(_eager(plan, job) for job in jobs)
+    if backend.exporting():
+        return tuple(_forward(plan, job)[0] for job in jobs)
 
     # Blocks of two halve the kept states and the sums of weight gradients, which pays when large.
     weights = sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights))
@@ -140,7 +142,6 @@ def _read(tensors: tuple, index: Tensor) -> tuple:
     return tuple(backend.read(tensor, index) for tensor in tensors)
 
 
-@backend.compiled
 def _forward(plan: _Plan, job: Job) -> tuple[tuple, tuple]:
     job, blocks, trips = _in_blocks(plan, job)
 
@@ -159,7 +160,6 @@ def _forward(plan: _Plan, job: Job) -> tuple[tuple, tuple]:
     return (states, tuple(map(_steps, recorded))), tuple(map(backend.finish, kept))
 
 
-@backend.compiled
 def _backward(plan: _Plan, job: Job, kept: tuple, upstream: tuple) -> tuple:
     job, blocks, trips = _in_blocks(plan, job)
     d_recorded = tuple(_blocks(plan.block, d) for d in upstream[1])
@@ -186,14 +186,17 @@ def _backward(plan: _Plan, job: Job, kept: tuple, upstream: tuple) -> tuple:
     return d_weights, d_states, tuple(map(_steps, d_inputs))
 
 
+_forward_one, _backward_one = backend.compiled(_forward), backend.compiled(_backward)
+
+
 @functools.partial(backend.compiled, xla=False)
 def _forward_all(plan: _Plan, jobs: tuple) -> tuple:
-    return tuple(zip(*(_forward(plan, job) for job in jobs), strict=True))
+    return tuple(zip(*(_forward_one(plan, job) for job in jobs), strict=True))
 
 
 @functools.partial(backend.compiled, xla=False)
 def _backward_all(plan: _Plan, jobs: tuple, kept: tuple, upstream: tuple) -> tuple:
-    return tuple(_backward(plan, *each) for each in zip(jobs, kept, upstream, strict=True))
+    return tuple(_backward_one(plan, *each) for each in zip(jobs, kept, upstream, strict=True))
 
 
 def _gradient(plan: _Plan, jobs: tuple, kept: tuple, upstream: tuple) -> tuple:

@@ -131,8 +131,8 @@ class Cell(keras.layers.Layer):
         jobs = self.split(whole)
         results: tuple
         # Stays never interact either, so a lone large job is halved to give a second core work.
-        stays = inputs.shape[1] or (64 if training else 1)  # an exported model may get just one
-        if len(jobs) == 1 < min(lanes(), stays) and stays * self.output_size >= 4_000:
+        stays = inputs.shape[1] or 64
+        if len(jobs) == 1 < lanes() and stays > 1 and stays * self.output_size >= 4_000:
             halves = [_stays(jobs[0], part) for part in (np.s_[: batch // 2], np.s_[batch // 2 :])]
             both = scan(step, halves, training=training, **options)
             results = (tree.map_structure(lambda *x: ops.concatenate(list(x), axis=-1), *both),)

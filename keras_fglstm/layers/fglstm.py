@@ -145,9 +145,10 @@ class FGLSTMCell(Cell):
 
     def _shards(self, groups: int, batch: int | None) -> list[int]:
         """How many of `groups` go into each loop."""
-        values, lanes = groups * self.units_per_group * (batch or 64), backend.lanes()
-        loops = lanes * math.ceil(values / SHARD / lanes)
-        loops = min(loops, groups, values // 2_000, 64) if lanes > 1 else 1
+        if (lanes := backend.lanes()) == 1:
+            return [groups]
+        values = groups * self.units_per_group * (batch or 64)
+        loops = min(lanes * math.ceil(values / SHARD / lanes), groups, values // 2_000, 64)
         return [len(part) for part in np.array_split(range(groups), max(loops, 1))]
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:

@@ -1,6 +1,7 @@
 """The arithmetic of preprocessing, on `(stays, steps, features)` with NaN for not measured.
 
-NaN is only ever selected away or added to, never multiplied by something that has a gradient.
+NaN is never multiplied by something that has a gradient. It is only dropped by a `where` on `isnan`
+itself, because the ONNX converter turns any other `where` into a product.
 """
 
 from typing import NamedTuple
@@ -85,5 +86,5 @@ def impute(
 def time_differences(x: Tensor, past: History, span: Tensor) -> Tensor:
     """Equation 1 as a share of `span`, at most 1. A missing or decreasing time gives NaN."""
     share = ops.stop_gradient(past.elapsed / span)
-    share = ops.where(share > 1, 1.0, share)
-    return ops.where(share >= 0, share, ops.where(active(x), NAN, 0.0))
+    share = ops.where(share < 0, NAN, ops.where(share > 1, 1.0, share))
+    return fill(share, ops.where(active(x), NAN, 0.0))
