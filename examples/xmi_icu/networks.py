@@ -1,6 +1,7 @@
 """The networks, and the one way in which they are all trained."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import keras
@@ -9,6 +10,7 @@ from catalog import Budget
 from keras import layers, ops
 from protocol import NotRunError, Stays, assign, class_weights, rarer_class, scaler, window_count
 from search import Settings
+from sklearn.metrics import roc_auc_score
 from tabular_layers import ObliviousTrees, tabnet_encoder, tabnet_pretrainer
 
 from keras_fglstm import FGLSTM, GRUD, FeatureGrouping
@@ -70,8 +72,7 @@ def compiled(name: str, shapes: tuple, seed: int, **settings) -> tuple:
         if name == "pretrained_tabnet":
             pretrainer = tabnet_pretrainer(encoder, width)
             pretrainer.compile(keras.optimizers.Adam(rate), "mean_absolute_error")
-    auroc = keras.metrics.AUC(num_thresholds=1000, name="auroc")
-    model.compile(keras.optimizers.Adam(rate), "binary_crossentropy", metrics=[auroc])
+    model.compile(keras.optimizers.Adam(rate), "binary_crossentropy")
     start = []
     for part in filter(None, [model, pretrainer]):
         part.optimizer.build(part.trainable_variables)
@@ -96,42 +97,56 @@ def fit(name: str, settings: Settings, train: Stays, budget: Budget) -> Callable
             return [table]
         return [stays.series[:, -steps:]] + ([table[:, -stays.statics :]] if stays.statics else [])
 
-    def unwrapped(arrays: list[np.ndarray]):
-        return arrays if len(arrays) > 1 else arrays[0]
-
-    x, x_held = inputs(train), unwrapped(inputs(held))
+    x, x_held = inputs(train), inputs(held)
     shapes = tuple(array.shape[1:] for array in x)
     model, pretrainer, start = compiled(name, shapes, budget.seed, **settings)
     for variable, value in start:
         variable.assign(value)
-    keras.utils.set_random_seed(budget.seed)
     if name in RECURRENT:
         if np.isnan(x[0]).all():
             raise NotRunError("no training stay has a measurement in the hours before the cutoff.")
         model.get_layer("grouping").adapt(x[0])
 
-    def run(part: keras.Model, y, y_held, weights, monitor: str, mode: str) -> None:
-        stop = keras.callbacks.EarlyStopping(
-            monitor, mode=mode, patience=budget.patience, restore_best_weights=True
-        )
-        part.fit(
-            unwrapped(x),
-            y[:, None].astype("float32"),
-            sample_weight=weights,
-            validation_data=(x_held, y_held[:, None].astype("float32")),
-            batch_size=BATCH,
-            epochs=budget.epochs,
-            callbacks=[stop, keras.callbacks.TerminateOnNaN()],
-            verbose=0,
-        )
-
     if pretrainer is not None:  # It sees no labels: its output is an error, with a target of 0.
-        run(pretrainer, np.zeros(len(train)), np.zeros(len(held)), None, "val_loss", "min")
-    run(model, train.y, held.y, class_weights(train.y), "val_auroc", "max")
+        zero, one = np.zeros(len(train)), np.ones(len(train))
+        _train(pretrainer, x, zero, one, lambda: -_predict(pretrainer, x_held).mean(), budget)
+
+    def auroc() -> float:
+        risk = _predict(model, x_held)
+        return roc_auc_score(held.y, risk) if np.isfinite(risk).all() else np.nan
+
+    _train(model, x, train.y, class_weights(train.y), auroc, budget)
     trained = model.get_weights()
 
     def predict(stays: Stays) -> np.ndarray:
         model.set_weights(trained)
-        return model.predict(unwrapped(inputs(stays)), batch_size=BATCH, verbose=0)[:, 0]
+        return _predict(model, inputs(stays))
 
     return predict
+
+
+def _batches(x: list[np.ndarray], order: np.ndarray) -> Iterator[tuple]:
+    """The last batch is filled up from the first, since each new shape would compile again."""
+    for rows in np.resize(order, (math.ceil(len(order) / BATCH), BATCH)):
+        yield rows, [array[rows] for array in x] if len(x) > 1 else x[0][rows]
+
+
+def _predict(model: keras.Model, x: list[np.ndarray]) -> np.ndarray:
+    risks = [model.predict_on_batch(batch) for _, batch in _batches(x, np.arange(len(x[0])))]
+    return np.concatenate(risks)[: len(x[0]), 0]
+
+
+def _train(model: keras.Model, x: list, y, weights, merit: Callable, budget: Budget) -> None:
+    """Keep the weights of the epoch with the greatest `merit()`."""
+    rng = np.random.default_rng(budget.seed)
+    y, weights = y[:, None].astype("float32"), weights.astype("float32")
+    best, best_epoch, kept = -np.inf, 0, None
+    for epoch in range(budget.epochs):
+        for rows, batch in _batches(x, rng.permutation(len(y))):
+            model.train_on_batch(batch, y[rows], weights[rows])
+        if (score := merit()) > best:
+            best, best_epoch, kept = score, epoch, model.get_weights()
+        elif epoch - best_epoch >= budget.patience:
+            break
+    if kept is not None:  # Otherwise it diverged, and its risks of NaN tell the search so.
+        model.set_weights(kept)

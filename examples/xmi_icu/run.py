@@ -28,7 +28,7 @@ from keras_fglstm.data.mimic4 import load_mimic4
 
 from keras_fglstm.data import Cohort, load_physionet2012
 
-QUICK = Budget(trials=5, baseline_trials=1, network_trials=1, epochs=12, patience=3)
+QUICK = Budget(trials=8, baseline_trials=2, network_trials=1, epochs=30, patience=4)
 CORE = [XMI, "Logistic regression", "FGLSTM"]
 
 

@@ -54,14 +54,16 @@ class Study:
         self._tune = joblib.Memory(cache / _code_digest(), verbose=0).cache(tune_and_predict)
 
     def run(self) -> None:
-        self._analyse(MAIN, self.cohort)
-        with self._noting(f"{EXTERNAL}, and validation {INTERNAL}"):
+        shared = None
+        with self._noting(EXTERNAL):
             if self.external is None:
                 raise NotRunError("no --external cohort was given.")
-            with self._noting(EXTERNAL):
-                shared = restrict(self.cohort, self.external), restrict(self.external, self.cohort)
-                self.results["shared_variables"] = shared[0].features + shared[0].static_features
-                self._analyse(EXTERNAL, *shared)
+            shared = restrict(self.cohort, self.external), restrict(self.external, self.cohort)
+            self.results["shared_variables"] = shared[0].features + shared[0].static_features
+        self._analyse(MAIN, self.cohort)
+        if shared is not None:
+            self._analyse(EXTERNAL, *shared)
+        if self.external is not None:
             with self._noting(INTERNAL):
                 self._analyse(INTERNAL, self.external)
 
@@ -127,8 +129,9 @@ class Study:
             steps = {"subgroups": self._subgroups, "SHAP": self._shap}
         if task in self.plan.headlines() and analysis == EXTERNAL and "external" in held:
             steps = {"subgroups": self._subgroups}
-        # The external analysis comes second and replaces it: the paper's uses shared variables.
-        if task.hours == max(self.plan.horizons) and analysis != INTERNAL:
+        # As in the paper, the nomogram suits the external cohort too, if there is one.
+        drawn_from = EXTERNAL if "shared_variables" in self.results else MAIN
+        if task.hours == max(self.plan.horizons) and analysis == drawn_from:
             steps["nomogram"] = self._nomogram
         for what, step in steps.items():
             with self._noting(f"{analysis}, {task}, {what}"):

@@ -77,7 +77,7 @@ def _opening(study: Study) -> list[str]:
     if plan.quick:
         warnings.append(
             f"Quick run: {budget.trials} trials for {XMI}, {budget.baseline_trials} for other "
-            f"table models, {budget.network_trials} of up to {budget.epochs} epochs for networks. "
+            f"table models, and default settings and up to {budget.epochs} epochs for networks. "
             f"Outside {' and '.join(map(str, plan.headlines()))}, only {', '.join(plan.core)} ran."
         )
     for name, cohort in results["cohorts"].items():
