@@ -3,6 +3,7 @@
 python benchmarks/loading_mimic3.py generate DIR    # 1.5 GB
 python benchmarks/loading_mimic3.py time DIR
 python benchmarks/loading_mimic3.py train DIR       # memory of one epoch through Batches
+python benchmarks/loading_mimic3.py steps DIR       # a training step of each of the paper's models
 """
 
 import argparse
@@ -12,8 +13,11 @@ import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import keras
 import numpy as np
 
+from keras_fglstm import FGLSTM, FeatureGrouping, models
+from keras_fglstm.batches import Batches
 from keras_fglstm.data import load_mimic3
 from keras_fglstm.data.mimic3_items import PAPER_FEATURES
 
@@ -82,25 +86,22 @@ def time_loading(folder):
     began = time.perf_counter()
     subprocess.run(["zcat", folder / "CHARTEVENTS.csv.gz"], stdout=subprocess.DEVNULL, check=True)
     zcat, began = time.perf_counter() - began, time.perf_counter()
+    imported = memory("VmRSS")
     cohort = load_mimic3(folder)
     seconds, tensor, peak = time.perf_counter() - began, cohort.x.nbytes / 1e9, memory("VmHWM")
     print(cohort.report())
     print(f"zcat {zcat:.1f} s; load_mimic3 {seconds:.1f} s; ratio {seconds / zcat:.2f}")
     print(f"tensor {tensor:.2f} GB; the process's peak is {peak - tensor:.2f} GB beyond it")
+    print(f"of which importing Keras and its backends took {imported:.2f} GB")
 
 
 def train(folder):
-    import keras
-
-    from keras_fglstm import FGLSTM, FeatureGrouping
-    from keras_fglstm.batches import Batches
-
     cohort = load_mimic3(folder)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before = memory("VmRSS")
     training, validation, _ = cohort.split()
     grouping = FeatureGrouping()
-    grouping.adapt(training.chunks())
+    grouping.adapt(Batches(training))
     layers = [grouping, FGLSTM(1, groups=100), keras.layers.Dense(1, activation="sigmoid")]
     model = keras.Sequential([keras.Input(cohort.shape[1:]), *layers])
     model.compile("adam", "binary_crossentropy")
@@ -109,9 +110,23 @@ def train(folder):
     print(f"split, adapt and one epoch add {memory('VmHWM') - before:.2f} GB at their peak")
 
 
+def time_steps(folder):
+    batch = Batches(load_mimic3(folder, verbose=False))[0]
+    for name in models.PAPER_MODELS:
+        model, seconds = models.paper_model(name, batch[0]), []
+        for _ in range(5):
+            began = time.perf_counter()
+            model.train_on_batch(*batch)
+            seconds.append(time.perf_counter() - began)
+        step = np.median(seconds[1:])
+        print(
+            f"{name}: {step:.3f} s a step, {step * 37_000 / 64 / 60:.1f} min an epoch", flush=True
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("action", choices=["generate", "time", "train"])
+    parser.add_argument("action", choices=["generate", "time", "train", "steps"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rows", type=int, default=100_000_000)
     parser.add_argument("--admissions", type=int, default=46_000)
@@ -119,4 +134,4 @@ if __name__ == "__main__":
     if args.action == "generate":
         generate(args.folder, args.rows, args.admissions)
     else:
-        {"time": time_loading, "train": train}[args.action](args.folder)
+        {"time": time_loading, "train": train, "steps": time_steps}[args.action](args.folder)

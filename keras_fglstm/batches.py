@@ -13,7 +13,7 @@ class Batches(keras.utils.PyDataset):
     """A cohort as batches for `fit`, `evaluate`, `predict` and `adapt`, with no copy of its tensor.
 
     Each batch is `(inputs, y)`, or `(inputs,)` for a cohort with no labels. `inputs` is `x`,
-    `(batch, steps, features)`, or the pair `(x, static)`. `y` is `(batch, labels)`.
+    `(batch, steps, features)`, or the pair `(x, static)`. `y` is shaped like the cohort's.
 
     Args:
         cohort: A cohort, or a part from `split` or `folds` whose `.x` has not been read.
@@ -61,7 +61,7 @@ class Batches(keras.utils.PyDataset):
         start = range(0, len(self.cohort), self.batch_size)[index]
         batch = self.cohort[self._order[start : start + self.batch_size]]
         inputs = (batch.x, batch.static) if self.static else batch.x
-        return (inputs,) if batch.y is None else (inputs, batch.y.reshape(len(batch), -1))
+        return (inputs,) if batch.y is None else (inputs, batch.y)
 
     def on_epoch_end(self) -> None:
         if self._rng is not None:

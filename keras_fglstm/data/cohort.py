@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -97,6 +98,9 @@ class Cohort:
     def __len__(self) -> int:
         return len(self.stay_ids)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.x, dtype, copy=copy)
+
     def __getitem__(self, index: Any) -> "Cohort":
         """The stays at these positions, in this slice, or where this mask is true."""
         if isinstance(index, Sequence) and not index:
@@ -167,7 +171,7 @@ class Cohort:
         for x in self.chunks():
             counts = (~np.isnan(x)).sum(axis=(1, 2))
             empty, measured = empty + (counts == 0).sum(), measured + counts.sum()
-        share = measured / max(1, np.prod(self.shape))
+        share = measured / max(1, math.prod(self.shape))
         lines = [repr(self), f"Measured: {share:.1%} of cells. Stays with no events: {empty:,}."]
         if self.y is not None and self.y.ndim == 1 and len(self):
             lines.append(f"Mean label: {self.y.mean():.3f}.")

@@ -53,8 +53,11 @@ class Database:
         return self
 
     def __exit__(self, *error: object) -> None:
+        import pyarrow as pa
+
         self.connection.close()
         self._folder.cleanup()
+        pa.default_memory_pool().release_unused()  # makes room for the tensor
 
     def new_name(self) -> str:
         """A table name that is not in use."""

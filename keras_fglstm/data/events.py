@@ -92,7 +92,8 @@ def load_events(
             None if labels is None else View(db, _label_table(labels, stay), [stay], shared)
         )
         static_view = None if static is None or own_static else View(db, static, [stay], shared)
-        events = View(db, source, needed, shared, rest=feature is None)
+        text = [stay, feature or "name", *own_static, *shared]
+        events = View(db, source, needed, shared, rest=feature is None, text=text)
         views = [view for view in (label_view, static_view, events) if view is not None]
         stays, dropped = Stays(reversed(views), stay), Counter[str]()
         known: dict[str, Any] = {}
@@ -123,7 +124,7 @@ def load_events(
                 stays,
                 static_view or events,
                 static_view.others(*roles) if static_view else own_static,
-                like.static_features if like else [],
+                like.static_features if like is not None else [],
                 dropped,
             )
             if columns:

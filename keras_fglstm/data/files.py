@@ -5,6 +5,7 @@ import glob
 import io
 import lzma
 import os
+import re
 import shutil
 import unicodedata
 import zipfile
@@ -17,6 +18,7 @@ from uuid import uuid4
 SEPARATORS = ",;\t|"
 HEAD_BYTES = 2**18  # the header is looked for in this much text
 BATCH_ROWS = 2**19
+PLAIN = re.compile(r"[-+.\deE]*\s*")
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 
 
@@ -106,6 +108,18 @@ class CsvFile:
         if best[0] < len(wanted) and "\0" in lines[0]:
             raise self.encoding_error()
         check_columns(self.names, required, repr(str(path)))
+        self._sample = lines[self._skip : -1]
+
+    def numeric_columns(self) -> set[str]:
+        """The `key` of each column that starts with plain numbers. Later rows may differ."""
+        if self.separator != ",":  # where 1.234 may be a thousand and more
+            return set()
+        columns = zip(*(line.split(",") for line in self._sample), strict=False)
+        return {
+            key(name)
+            for name, cells in zip(self.names, columns, strict=False)
+            if all(PLAIN.fullmatch(cell) for cell in cells)
+        }
 
     def batches(self, types: Mapping[str, str]) -> Iterator[Any]:
         """Yield Arrow tables of these columns, each of the Arrow type named, at least once.

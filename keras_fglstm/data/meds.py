@@ -114,8 +114,9 @@ def read(
         }
         if like is not None:
             # A code whose values the training cohort read does not turn into a count here.
-            valued = sum(((x != 1) & ~np.isnan(x)).any(axis=(0, 1)) for x in like.chunks())
-            numeric |= set(np.compress(valued, like.features).tolist()) - set(like.summed)
+            for x in like.chunks():
+                valued = np.flatnonzero(((x != 1) & ~np.isnan(x)).any(axis=(0, 1)))
+                numeric |= {like.features[i] for i in valued} - set(like.summed)
         codes = db.put(
             {
                 "code": windows.features,
@@ -222,9 +223,9 @@ def _static(
             f"limit. Received: {len(names)} codes with no time, max_gb={max_gb}. Raise max_gb."
         )
     numeric = {name for (name,) in db.rows("SELECT DISTINCT name FROM static WHERE value NOTNULL")}
-    if like and like.static is not None:
+    if like is not None and like.static is not None and len(like):
         flags = np.isin(like.static, (0, 1)).all(axis=0)
-        numeric = {name for name, flag in zip(names, flags, strict=True) if not flag}
+        numeric = {names[i] for i in np.flatnonzero(~flags)}
     matrix = np.tile(np.array([np.nan if n in numeric else 0 for n in names], "f4"), (stays, 1))
     if names:
         columns = db.put({"name": names, "position": np.arange(len(names))})

@@ -202,12 +202,14 @@ def _events(
     }
     cases = " ".join(f"WHEN {sql} THEN {i}" for i, sql in enumerate(faults.values(), 1))
     for name, (value, error, renal) in EVENTS.items():
-        types = {"hadm_id": ID, "itemid": ID, "charttime": TIME, value: "float32", error: "int8"}
+        # Floats, because pandas saves a column of whole numbers that has gaps as 142345.0.
+        types = {"hadm_id": "float64", "itemid": ID, "charttime": TIME}
+        types |= {value: "float32", error: "float32"}
         rows = f"""
             SELECT stay, itemid, length, batch.{value} AS value, batch.{error} AS error,
                 TRY_CAST(date_diff('second', admittime, charttime) AS INT) AS seconds,
                 (CASE {cases} ELSE 0 END)::TINYINT AS fault
-            FROM batch LEFT JOIN stays USING (hadm_id)"""
+            FROM batch LEFT JOIN stays ON TRY_CAST(batch.hadm_id AS INT) = stays.hadm_id"""
         columns = ", ".join(f"coalesce({c}, 0) AS {c}" for c in ("stay", "itemid", "seconds"))
         for _ in db.scan("batch", paths[name], types, optional=[error]):
             events = db.arrays(f"SELECT {columns}, value, fault FROM ({rows})")
@@ -236,7 +238,7 @@ def _most_frequent(
     for batch in events:
         items, n = np.unique(batch["itemid"][training[batch["stay"]]], return_counts=True)
         counts.update(dict(zip(items.tolist(), n.tolist(), strict=True)))
-    names = {}
+    names: dict[int, str] = {}
     for table in ("D_ITEMS", "D_LABITEMS"):
         if path := find_table(folder, table):
             db.load(table, path, {"itemid": ID, "label": "string"})

@@ -6,8 +6,8 @@ from keras_fglstm.data.database import literal
 from keras_fglstm.data.table import View
 
 # Spellings of missing. The later ones are real levels when a column is categorical.
-BLANK = ("", "na", "n/a", "n.a", "n.a.", "nan", "nat", "null", "#n/a", "#na", "<na>", r"\n")
-BLANK += (".", "-", "--", "---", "?", "\u2013", "\u2014")
+BLANK = ["", "na", "n/a", "n.a", "n.a.", "nan", "nat", "null", "#n/a", "#na", "<na>", r"\n"]
+BLANK += [".", "-", "--", "---", "?", "\u2013", "\u2014"]
 MISSING = (*BLANK, "none", "nil", "missing", "unknown")
 TRUTH = {"true": 1, "yes": 1, "false": 0, "no": 0}
 SPACES = literal(' \t\r\n\xa0\u202f"')

@@ -68,7 +68,7 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
     """The arguments of `Cohort` that a saved file holds."""
     try:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
-            header = json.loads(saved["header.json"])
+            header = json.loads(bytes(saved["header.json"]))
             if header["version"] <= VERSION:
                 names = {"x", "stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
                 metadata = {k: saved[f"metadata_{i}"] for i, k in enumerate(header["metadata"])}

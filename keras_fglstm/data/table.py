@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from keras_fglstm.data.database import Database, identifier, literal
 from keras_fglstm.data.files import CsvFile, check_columns, expand, key, magic
 
+HELD_BYTES = 2**29  # a larger CSV file moves into the database, which can spill to disk
 SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 
 
@@ -55,6 +57,7 @@ class View:
         required: Columns that must be there.
         optional: Columns to take too if they are there.
         rest: Whether to take the other columns, or those of `Table.columns`.
+        text: The columns of a CSV file that must stay text, such as ids. None means all.
 
     Attributes:
         name: The view's name in SQL.
@@ -70,6 +73,7 @@ class View:
         required: Collection[str],
         optional: Collection[str] = (),
         rest: bool = True,
+        text: Collection[str] | None = None,
     ) -> None:
         self.db, self.name = db, db.new_name()
         self.options = table if isinstance(table, Table) else Table(table)
@@ -87,7 +91,7 @@ class View:
                 raise ValueError(
                     f"The files must be all CSV or all Parquet. Received: source={self.where}."
                 )
-            self._open_parquet(paths) if parquet.pop() else self._open_csv(paths)
+            self._open_parquet(paths) if parquet.pop() else self._open_csv(paths, text)
         else:
             self.where = f"the {type(source).__name__}"
             self._open_frame(source)
@@ -101,7 +105,7 @@ class View:
         return self._columns[key(name)]
 
     def type(self, name: str) -> str:
-        """A column's SQL type. That of a CSV file's columns is VARCHAR."""
+        """A column's SQL type."""
         return self._types[self[name]]
 
     def others(self, *taken: str | None) -> list[str]:
@@ -120,19 +124,37 @@ class View:
                 f"Each column needs its own name. Received: columns={self.names} in {self.where}."
             )
 
-    def _open_csv(self, paths: list[Path]) -> None:
+    def _open_csv(self, paths: list[Path], text: Collection[str] | None) -> None:
         files = [CsvFile(p, self._required, self.db.scratch, self.options.encoding) for p in paths]
         spellings: dict[str, str] = {}
         for name in (name for file in files for name in file.names):
             spellings.setdefault(key(name), name)
         self._choose(spellings.values())
-        for file in files:
-            if any("\ufffd" in name for name in self.names):
-                raise file.encoding_error()
-            self.separators.add(file.separator)
-            for batch in file.batches(dict.fromkeys(self.names, "string")):
-                columns = {f"c{i}": column for i, column in enumerate(batch.columns)}
-                self.db.append(self.name, f"FROM {self.db.put(columns, 'loading')}")
+        self.separators = {file.separator for file in files}
+        if any("\ufffd" in name for name in self.names):
+            raise files[0].encoding_error()
+        # Reading numbers as numbers is the fast way. A single other cell makes it fail.
+        if text is not None and not (self.options.decimal or self.options.date_format):
+            numeric = set.intersection(*(file.numeric_columns() for file in files))
+            if numeric := numeric - {*map(key, text)}:
+                with suppress(ValueError):
+                    return self._read_csv(files, numeric)
+                self.db.execute(f"DROP TABLE IF EXISTS {self.name}")
+        return self._read_csv(files, set())
+
+    def _read_csv(self, files: list[CsvFile], numeric: set[str]) -> None:
+        import pyarrow as pa
+
+        types = {name: "float64" if key(name) in numeric else "string" for name in self.names}
+        names, held, spilled = [f"c{i}" for i in range(len(types))], [], False
+        for batch in (batch for file in files for batch in file.batches(types)):
+            held.append(batch.rename_columns(names))
+            if spilled or sum(table.nbytes for table in held) > HELD_BYTES:
+                self.db.connection.register("loading", pa.concat_tables(held))
+                self.db.append(self.name, "FROM loading")
+                held, spilled = [], True
+        if not spilled:
+            self.db.connection.register(self.name, pa.concat_tables(held))
 
     def _open_parquet(self, paths: list[Path]) -> None:
         import pyarrow as pa

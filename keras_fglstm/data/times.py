@@ -6,8 +6,8 @@ from keras_fglstm.data.database import literal
 from keras_fglstm.data.numbers import is_missing, is_numeric, read_numbers, tidy
 from keras_fglstm.data.table import SECONDS, View
 
-CLOCKS = (" %H:%M:%S", " %H:%M", "", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "T%H:%M:%S")
-CLOCKS += (", %H:%M", ", %H:%M:%S", ", %I:%M %p", ", %I:%M:%S %p", ":%H:%M:%S", "T%H:%M")
+CLOCKS = [" %H:%M:%S", " %H:%M", "", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "T%H:%M:%S"]
+CLOCKS += [", %H:%M", ", %H:%M:%S", ", %I:%M %p", ", %I:%M:%S %p", ":%H:%M:%S", "T%H:%M"]
 # Each list is one way to spell dates. Two that fit a column and disagree make it ambiguous.
 DATES = [
     ["%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"],

@@ -3,7 +3,9 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,8 @@ import numpy as np
 from keras_fglstm.data.cohort import Cohort
 
 MAX_GB = 8.0
-BLOCK = 2**22  # cells filled at a time; a divisor of 2**32
+PAGE = 2**32  # cells that the upper half of a 64-bit word can number
+BLOCK = 2**20  # cells filled at a time
 MICROSECONDS = 3_600_000_000  # in an hour
 
 
@@ -69,7 +72,7 @@ class Windows:
         self.summed = np.isin(self.features, names)
         self.events = 0
         self.dropped: Counter[str] = Counter()
-        # Sorted runs of (cell << 32 | value), under the bits of the cell that do not fit.
+        # Sorted runs of (cell << 32 | value), by page.
         self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
 
     def add(
@@ -110,34 +113,23 @@ class Windows:
         time = np.rint(np.asarray(hours, np.float64) * MICROSECONDS).astype(np.int64)
         step = np.minimum(time // round(self.window_minutes * MICROSECONDS / 60), steps - 1)
         cell = (stay.astype(np.int64) * steps + step) * width + feature.astype(np.int64)
-        packed = cell.view(np.uint64) << 32 | value.view(np.uint32)
-        pages = int(cell.max() >> 32) + 1
+        packed = (cell & (PAGE - 1)).view(np.uint64) << 32 | value.view(np.uint32)
+        pages = int(cell.max()) // PAGE + 1
         for page in range(pages):
-            run = packed if pages == 1 else packed[cell >> 32 == page]
+            run = packed if pages == 1 else packed[cell // PAGE == page]
             run.sort()
             self._runs[page].append(run)
 
     def cohort(self, stay_ids: Any, **known: Any) -> Cohort:
         """Fill the tensor. `known` holds further arguments of `Cohort`, such as `y`."""
         x = np.empty(self.shape, np.float32)
-        flat = x.reshape(-1)
-        for start in range(0, flat.size, BLOCK):
-            flat[start : start + BLOCK] = np.nan
-            page, offset = divmod(start, 2**32)
-            ends = np.array([offset << 32, ((offset + BLOCK) << 32) - 1], np.uint64)
-            pieces = [run[slice(*run.searchsorted(ends))] for run in self._runs[page]]
-            if not sum(map(len, pieces)):
-                continue
-            # Sorting by value too makes the sums the same whatever the order of the rows.
-            packed = np.sort(np.concatenate(pieces))
-            cell = (packed >> 32).view(np.int64) + (page << 32)
-            first = np.flatnonzero(np.diff(cell, prepend=-1))
-            values = packed.astype(np.uint32).view(np.float32)
-            total = np.add.reduceat(values, first, dtype=np.float64)
-            count, cell = np.diff(first, append=len(packed)), cell[first]
-            if self.summed.any():
-                count[self.summed[cell % self.shape[2]]] = 1
-            flat[cell] = total / count
+        with ThreadPoolExecutor(4) as pool:
+            for page, start in enumerate(range(0, x.size, PAGE)):
+                cells, runs = x.reshape(-1)[start : start + PAGE], self._runs[page]
+                edges = np.arange(0, len(cells), BLOCK, dtype=np.uint64) << 32
+                cuts = [np.split(run, run.searchsorted(edges[1:])) for run in runs]
+                blocks = ([pieces[i] for pieces in cuts] for i in range(len(edges)))
+                list(pool.map(partial(self._fill, cells, start), range(len(edges)), blocks))
         self._runs.clear()
         return Cohort(
             x,
@@ -149,6 +141,21 @@ class Windows:
             dropped=self.dropped,
             **known,
         )
+
+    def _fill(self, cells: np.ndarray, start: int, block: int, pieces: list[np.ndarray]) -> None:
+        """Write one block of the page `cells`, which begins at cell `start` of the tensor."""
+        cells[block * BLOCK : (block + 1) * BLOCK] = np.nan
+        if not (pieces := [piece for piece in pieces if len(piece)]):
+            return
+        # Sorting by value too makes the sums the same whatever the order of the rows.
+        packed = pieces[0] if len(pieces) == 1 else np.sort(np.concatenate(pieces))
+        cell, values = (packed >> 32).view(np.int64), packed.astype(np.uint32).view(np.float32)
+        first = np.flatnonzero(np.append(True, cell[1:] != cell[:-1]))
+        total = np.add.reduceat(values, first, dtype=np.float64)
+        count, cell = np.diff(first, append=len(packed)), cell[first]
+        if self.summed.any():
+            count[self.summed[(start + cell) % self.shape[2]]] = 1
+        cells[cell] = total / count
 
 
 @dataclass(frozen=True)

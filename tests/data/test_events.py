@@ -70,6 +70,17 @@ def test_a_glob_of_files_whose_columns_differ(tmp_path, suffix):
     check(load(tmp_path))
 
 
+def test_a_large_file_with_text_in_its_last_row(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_fglstm.data.table.HELD_BYTES", 1000)
+    monkeypatch.setattr("keras_fglstm.data.files.BATCH_ROWS", 1000)
+    rows = LONG.to_csv(index=False, header=False) * 70_000
+    (tmp_path / "events.csv").write_text(f"id,hours,name,value\n{rows}2,0,HR,>100\n")
+    with pytest.warns(UserWarning, match="1 text values"):
+        cohort = load(tmp_path / "events.csv")
+    check(cohort)
+    assert cohort.dropped["events after the horizon"] == 70_000
+
+
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
 def test_durations(tmp_path, unit):
     table = LONG.assign(hours=pd.to_timedelta(LONG.hours, "h").dt.as_unit(unit))

@@ -59,7 +59,7 @@ def test_which_events_reach_the_tensor(tmp_path):
     write(
         tmp_path,
         CHARTEVENTS=[(0, HEART_RATE, at(h), *rest) for h, *rest in [*rates, (48.01, 1, 0)]],
-        LABEVENTS=[(0, i, at(2), v) for i, v in [(50811, 9), (51222, 11), (50855, 99)]]
+        LABEVENTS=[(0.0, i, at(2), v) for i, v in [(50811, 9), (51222, 11), (50855, 99)]]
         + [("", 51222, at(2), 5)],
     )
     cohort = load_mimic3(tmp_path)

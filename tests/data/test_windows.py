@@ -32,6 +32,7 @@ def test_amounts_add_up_and_infinities_are_dropped():
 
 def test_batches_in_any_order_equal_a_pandas_group_by(monkeypatch):
     monkeypatch.setattr(windows, "BLOCK", 64)
+    monkeypatch.setattr(windows, "PAGE", 512)
     rng = np.random.default_rng(0)
     events = pd.DataFrame({"stay": rng.integers(0, 20, 3000), "hours": rng.uniform(0, 6, 3000)})
     events = events.assign(feature=rng.integers(0, 7, 3000), value=rng.normal(0, 50, 3000))
