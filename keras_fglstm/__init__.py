@@ -8,6 +8,7 @@ from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
 from keras_fglstm.preprocessing.static import StaticFeatures
+from keras_fglstm.streaming import Stream
 
 __all__ = [
     "FGLSTM",
@@ -22,6 +23,7 @@ __all__ = [
     "PercentileEmbedding",
     "Standardize",
     "StaticFeatures",
+    "Stream",
     "TimeDifferences",
     "group_mask",
 ]
