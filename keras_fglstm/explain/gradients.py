@@ -1,0 +1,218 @@
+"""Integrated gradients on raw input, as the FG-LSTM paper's appendix defines them."""
+
+import math
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_fglstm import _backend as backend
+from keras_fglstm import _checks
+from keras_fglstm._backend import Tensor
+from keras_fglstm.preprocessing.base import AdaptedLayer
+from keras_fglstm.preprocessing.parts import Indicators, TimeDifferences
+from keras_fglstm.preprocessing.percentile import PercentileEmbedding
+from keras_fglstm.preprocessing.static import StaticFeatures
+from keras_fglstm.streaming.graph import Graph, ends
+
+POINTS = 50  # of the path in one batch, beside the baseline and the stay itself
+_NOISE = (keras.layers.Dropout, keras.layers.GaussianNoise, keras.layers.Identity)
+
+
+class Attribution(NamedTuple):
+    """Integrated gradients, with what they should add up to.
+
+    Attributes:
+        values: What `integrated_gradients` returns.
+        prediction: `(stays,)`, or `(stays, outputs)` when several are explained.
+        baseline: The prediction for the same stay with every measured value at its median.
+        error: The sum of a stay's values, minus `prediction - baseline`.
+    """
+
+    values: Any
+    prediction: np.ndarray
+    baseline: np.ndarray
+    error: np.ndarray
+
+
+def integrated_gradients(
+    model: keras.Model, x: Any, steps: int = 50, output: int | None = None, midpoint: bool = False
+) -> Any:
+    """How much each measurement moved the prediction, compared with a median value in its place.
+
+    The baseline is the same stay, measured at the same times, with every value at its training
+    median. So the result explains values, and not the fact that something was measured. A model
+    with an output at every step is explained at the last one. `attribute` also returns the error.
+
+    Args:
+        model: A Sequential or Functional model that starts with this package's preprocessing.
+        x: Raw input, `(stays, steps, features)`, or `[x, static]`.
+        steps: The number of points on the line from the baseline to the stay.
+        output: Which of several outputs to explain. None explains them all.
+        midpoint: Put the points at `(k - 1/2) / steps` and not at the paper's `k / steps`. It
+            costs the same and has a far smaller error.
+
+    Returns:
+        Arrays shaped as `x`, in the units of the prediction. They are 0 where nothing was
+        measured, in a time column, and in a static input that no `StaticFeatures` reads. All of
+        several outputs add a last axis.
+
+    Raises:
+        ValueError: If the model has no training medians, or no gradient in its values.
+    """
+    found = attribute(model, x, steps, output, midpoint)
+    change = abs(found.prediction - found.baseline)
+    if (poor := abs(found.error) > 0.05 * np.maximum(change, 1)).any():
+        warnings.warn(
+            "Attributions should add up to the prediction minus the baseline's, but miss it by up "
+            f"to {abs(found.error[poor]).max():.2g}. Pass midpoint=True or more steps.",
+            stacklevel=2,
+        )
+    return found.values
+
+
+def attribute(
+    model: keras.Model, x: Any, steps: int = 50, output: int | None = None, midpoint: bool = False
+) -> Attribution:
+    """`integrated_gradients`, with each stay's prediction, baseline and error."""
+    steps = _checks.positive_integer("steps", steps)
+    graph, run = _prepared(model)
+    arrays = graph.arrays(x)
+    width = sum(math.prod(y.shape[1 + (y.ndim > 2) :]) for y in tree.flatten(graph.outputs))
+    if output is not None and output not in range(-width, width):
+        raise ValueError(f"The model has {width} outputs, counted from 0. Received: {output=}")
+    chosen = range(width) if output is None else [output]
+    scales = [_scale(graph, spec) for spec in tree.flatten(graph.inputs)]
+    if not any(scale and a.ndim == 3 for scale, a in zip(scales, arrays, strict=True)):
+        raise ValueError(
+            "Integrated gradients need the training medians, so the raw series must go straight "
+            "into FeatureGrouping, Standardize or Impute. "
+            f"Received: a model that starts with {graph.nodes[0].name}."
+        )
+
+    weights = tuple(w.value for w in model.weights)
+    shares = np.zeros((-(-steps // POINTS), POINTS), "float32")
+    places = shares.copy()
+    shares.flat[:steps], places.flat[:steps] = 1 / steps, np.arange(1, steps + 1) - midpoint / 2
+    values = [np.zeros((*a.shape, len(chosen)), "float32") for a in arrays]
+    both = np.zeros((len(arrays[0]), 2, width), "float32")
+    for i in range(len(both)):
+        stay = tuple(a[i : i + 1].astype("float32") for a in arrays)
+        start, change = zip(*map(_line, stay, scales), strict=True)
+        for j, column in enumerate(chosen):
+            for place, share in zip(places / steps, shares, strict=True):
+                seed = np.zeros((POINTS + 2, width), "float32")
+                seed[2:, column] = share
+                gradients, both[i] = run(weights, stay, start, change, place, seed)
+                for total, gradient, delta in zip(values, gradients, change, strict=True):
+                    total[i, ..., j] += np.where(delta == 0, 0, gradient * delta)[0]
+
+    baseline, prediction = both[:, 0, chosen], both[:, 1, chosen]
+    total = sum(v.sum(axis=tuple(range(1, v.ndim - 1)), dtype="float64") for v in values)
+    results = [*values, prediction, baseline, (total - (prediction - baseline)).astype("float32")]
+    *values, prediction, baseline, error = (r if chosen[1:] else r[..., 0] for r in results)
+    if isinstance(x, dict) and not isinstance(graph.inputs, dict):
+        nested = {spec.name: v for spec, v in zip(tree.flatten(graph.inputs), values, strict=True)}
+    else:
+        nested = tree.pack_sequence_as(graph.inputs, values)
+    return Attribution(nested, prediction, baseline, error)
+
+
+def _line(x: np.ndarray, scale: tuple | None) -> tuple[np.ndarray, np.ndarray]:
+    """The baseline of `x`, and the change that leads from it to `x`."""
+    if scale is None:
+        return x, np.zeros_like(x)
+    median, reach = scale
+    start = np.where(np.isnan(x) | np.isnan(median), x, median)
+    return start, np.nan_to_num(np.clip(x - start, -reach, reach))
+
+
+def _readers(graph: Graph, x: keras.KerasTensor) -> list:
+    """What first uses the values of `x`."""
+    found = []
+    for node in graph.nodes:
+        if any(x is used for used in node.inputs):
+            found += _readers(graph, node.outputs) if isinstance(node.op, _NOISE) else [node.op]
+    return [op for op in found if not isinstance(op, Indicators | TimeDifferences)]
+
+
+def _scale(graph: Graph, x: keras.KerasTensor) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each column's median (NaN for time), and how far from it the model still sees a change.
+
+    The paper's line ends at the clipped value. One that ran on to a value 100 deviations out would
+    have few of its points where the gradient is not zero.
+    """
+    readers = _readers(graph, x)
+    layer = next((op for op in readers if isinstance(op, AdaptedLayer)), None)
+    if layer is None:
+        return None
+    median, reach = (ops.convert_to_numpy(w) for w in (layer.median, layer.deviation))
+    clips = [10 if isinstance(op, StaticFeatures) else getattr(op, "clip", None) for op in readers]
+    # Just inside the limit, so that rounding cannot take the last point's gradient away.
+    reach = np.full_like(reach, np.inf) if None in clips else reach * max(clips) * 0.9999
+    if layer.time_column is None:
+        return median, reach
+    column = layer.time_column % layer.width
+    return np.insert(median, column, np.nan), np.insert(reach, column, 0)
+
+
+_PREPARED: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+
+def _prepared(model: keras.Model) -> tuple[Graph, Callable]:
+    """The model's graph and its compiled gradient, kept for as long as the model lives."""
+    last = tree.flatten(ends(model)[1])[0]  # Sequential.add() replaces it
+    if model not in _PREPARED or _PREPARED[model][0] is not last:
+        graph = Graph(model)
+        for node in graph.nodes:
+            if isinstance(node.op, PercentileEmbedding):
+                raise ValueError(
+                    "Integrated gradients need a model that is differentiable in its values. "
+                    f"Received: {node.name}, whose buckets have no gradient. "
+                    "Explain a model that starts with FeatureGrouping."
+                )
+            if getattr(node.op, "stateful", False) or node.kwargs.get("training"):
+                raise ValueError(
+                    "Integrated gradients need a prediction that depends on the stay alone. "
+                    f"Received: {node.name} with stateful=True or training=True."
+                )
+        _PREPARED[model] = last, graph, _gradient(weakref.proxy(model), graph.inputs)
+    return _PREPARED[model][1:]
+
+
+def _gradient(model: keras.Model, structure: Any) -> Callable:
+    def along_line(
+        _: None,
+        weights: tuple,
+        stay: tuple,
+        start: tuple,
+        change: tuple,
+        place: Tensor,
+        seed: Tensor,
+    ) -> tuple:
+        def seeded(shifts: tuple, seed: Tensor) -> Tensor:
+            batch = []
+            for x, base, delta, shift in zip(stay, start, change, shifts, strict=True):
+                along = ops.reshape(place, (-1,) + (1,) * (len(x.shape) - 1))
+                batch.append(ops.concatenate([base, x, base + along * delta]) + shift)
+            with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
+                outputs = model(tree.pack_sequence_as(structure, batch), training=False)
+            last = [y[:, -1] if len(y.shape) > 2 else y for y in tree.flatten(outputs)]
+            flat = [ops.reshape(ops.cast(y, "float32"), (POINTS + 2, -1)) for y in last]
+            return ops.sum(ops.concatenate(flat, axis=1) * seed)
+
+        # One shift for all points sums their gradients, and the seed's gradient is the prediction.
+        gradients, outputs = ops.grad(seeded, (0, 1))(tuple(map(ops.zeros_like, stay)), seed)
+        return gradients, outputs[:2]
+
+    function = backend.compiled(along_line, xla=False)
+
+    def run(*arguments: Any) -> Any:
+        tensors = tree.map_structure(ops.convert_to_tensor, arguments)
+        return tree.map_structure(ops.convert_to_numpy, function(None, *tensors))
+
+    return run
