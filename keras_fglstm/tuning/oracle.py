@@ -72,6 +72,10 @@ def _improvement(x: np.ndarray, scores: np.ndarray, points: np.ndarray) -> np.nd
     return deviation * (z * stats.norm.cdf(z) + stats.norm.pdf(z))
 
 
+def broken(result: Search) -> bool:
+    return [trial.status for trial in result.trials[-FAILURES:]] == ["failed"] * FAILURES
+
+
 class Oracle(keras_tuner.Oracle):
     """Hands out trials until `result` has enough, and adds each finished one to it."""
 
@@ -84,14 +88,10 @@ class Oracle(keras_tuner.Oracle):
         self.verbose, self.prints = 0, verbose  # one line a trial, in place of Keras Tuner's tables
         self.running: dict[str, tuple[dict[str, Any], str]] = {}
 
-    @property
-    def broken(self) -> bool:
-        return [trial.status for trial in self.result.trials[-FAILURES:]] == ["failed"] * FAILURES
-
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         model, running = self.result.hypermodel, [values for values, _ in self.running.values()]
         scored = [(trial.settings, trial.auroc or 0.0) for trial in self.result.trials]
-        wanted = len(scored) + len(running) < self.wanted and not self.broken
+        wanted = len(scored) + len(running) < self.wanted and not broken(self.result)
         found = wanted and propose(model.space, scored, running, self.random_trials, model.seed)
         if not found:
             return {"status": "STOPPED", "values": None}

@@ -16,7 +16,7 @@ from keras_fglstm import _checks
 from keras_fglstm.data import Cohort
 from keras_fglstm.tuning import runner
 from keras_fglstm.tuning.hypermodel import HyperModel
-from keras_fglstm.tuning.oracle import FAILURES, Oracle
+from keras_fglstm.tuning.oracle import FAILURES, Oracle, broken
 from keras_fglstm.tuning.results import Search
 
 CHIEF_TIMEOUT = 300  # seconds; Keras Tuner itself would wait for an hour
@@ -86,7 +86,8 @@ def search(
             tuner.search(child.score if isolate else functools.partial(runner.score, hypermodel))
         finally:
             child.close()
-    if oracle.broken or tuner.failures >= FAILURES:
+            del oracle.result  # Keras Tuner keeps every oracle for good, and this holds the data
+    if broken(result) or tuner.failures >= FAILURES:
         raise RuntimeError(
             f"{FAILURES} trials in a row failed, so the search stopped. The last error:\n"
             f"{tuner.error or 'See the output of the workers.'}"
