@@ -66,7 +66,7 @@ def integrated_gradients(
     """
     found = attribute(model, x, steps, output, midpoint)
     change = abs(found.prediction - found.baseline)
-    if (poor := abs(found.error) > 0.05 * np.maximum(change, 1)).any():
+    if (poor := ~(abs(found.error) <= 0.05 * np.maximum(change, 1))).any():
         warnings.warn(
             "Attributions should add up to the prediction minus the baseline's, but miss it by up "
             f"to {abs(found.error[poor]).max():.2g}. Pass midpoint=True or more steps.",
@@ -82,7 +82,8 @@ def attribute(
     steps = _checks.positive_integer("steps", steps)
     graph, run = _prepared(model)
     arrays = graph.arrays(x)
-    width = sum(math.prod(y.shape[1 + (y.ndim > 2) :]) for y in tree.flatten(graph.outputs))
+    shapes = [y.shape[1 + _has_steps(graph, y) :] for y in tree.flatten(graph.outputs)]
+    width = sum(map(math.prod, shapes))
     if output is not None and output not in range(-width, width):
         raise ValueError(f"The model has {width} outputs, counted from 0. Received: {output=}")
     chosen = range(width) if output is None else [output]
@@ -120,6 +121,11 @@ def attribute(
     else:
         nested = tree.pack_sequence_as(graph.inputs, values)
     return Attribution(nested, prediction, baseline, error)
+
+
+def _has_steps(graph: Graph, y: keras.KerasTensor) -> bool:
+    lengths = {x.shape[1] for x in tree.flatten(graph.inputs) if x.ndim > 2}
+    return y.shape[1:2] == (None,) or (y.ndim > 2 and y.shape[1] in lengths)
 
 
 def _line(x: np.ndarray, scale: tuple | None) -> tuple[np.ndarray, np.ndarray]:
@@ -180,11 +186,13 @@ def _prepared(model: keras.Model) -> tuple[Graph, Callable]:
                     "Integrated gradients need a prediction that depends on the stay alone. "
                     f"Received: {node.name} with stateful=True or training=True."
                 )
-        _PREPARED[model] = last, graph, _gradient(weakref.proxy(model), graph.inputs)
+        _PREPARED[model] = last, graph, _gradient(weakref.proxy(model), graph)
     return _PREPARED[model][1:]
 
 
-def _gradient(model: keras.Model, structure: Any) -> Callable:
+def _gradient(model: keras.Model, graph: Graph) -> Callable:
+    timed = [_has_steps(graph, y) for y in tree.flatten(graph.outputs)]
+
     def along_line(
         _: None,
         weights: tuple,
@@ -200,8 +208,8 @@ def _gradient(model: keras.Model, structure: Any) -> Callable:
                 along = ops.reshape(place, (-1,) + (1,) * (len(x.shape) - 1))
                 batch.append(ops.concatenate([base, x, base + along * delta]) + shift)
             with keras.StatelessScope(list(zip(model.weights, weights, strict=True))):
-                outputs = model(tree.pack_sequence_as(structure, batch), training=False)
-            last = [y[:, -1] if len(y.shape) > 2 else y for y in tree.flatten(outputs)]
+                outputs = model(tree.pack_sequence_as(graph.inputs, batch), training=False)
+            last = [y[:, -1] if t else y for y, t in zip(tree.flatten(outputs), timed, strict=True)]
             flat = [ops.reshape(ops.cast(y, "float32"), (POINTS + 2, -1)) for y in last]
             return ops.sum(ops.concatenate(flat, axis=1) * seed)
 

@@ -94,7 +94,8 @@ class Graph:
     def arrays(self, given: Any, one_step: bool = False) -> list[np.ndarray]:
         """Check a user's input against the model's, and return one array for each."""
         wanted = tree.flatten(self.inputs)
-        shapes = [(None, *x.shape[2:]) if one_step and x.ndim > 2 else x.shape for x in wanted]
+        free = (None,) if one_step else (None, None)  # a model that needs one length says so itself
+        shapes = [(*free, *x.shape[2:]) if x.ndim > 2 else x.shape for x in wanted]
         names = [x.name for x in wanted]
         if isinstance(given, dict):
             keys = sorted(self.inputs) if isinstance(self.inputs, dict) else names

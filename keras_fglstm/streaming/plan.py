@@ -60,7 +60,8 @@ class Plan:
         self._sort()
 
         self.weights = [np.array(ops.convert_to_numpy(w)) for w in model.weights]
-        self._snapshot = list(zip(model.weights, self.weights, strict=True))
+        values = self.weights if backend.COMPILES else map(ops.convert_to_tensor, self.weights)
+        self._snapshot = list(zip(model.weights, values, strict=True))
         specs = [
             keras.KerasTensor((1, 1, *x.shape[2:]) if x.ndim > 2 else (1, *x.shape[1:]), x.dtype)
             for x in self._inputs
@@ -105,7 +106,8 @@ class Plan:
                 outputs = []
             elif not (
                 rules.is_per_step(node)
-                and all(x.ndim == timed[0].ndim and x.shape[1] == 1 for x in others)
+                and all(x.ndim == timed[0].ndim for x in node.inputs)
+                and all(x.shape[1] == 1 for x in others)
             ):
                 raise ValueError(
                     f"Stream cannot run {node.name}, which may mix steps. If it treats each step "

@@ -28,7 +28,7 @@ _OPERATIONS = {  # of keras.ops, whose classes are not public
     "Abs", "Absolute", "Add", "Cast", "Clip", "Concatenate", "Divide", "Exp", "Gelu", "Greater",
     "Isnan", "Less", "Log", "Log1p", "LogicalNot", "Max", "Maximum", "Mean", "Min", "Minimum",
     "Multiply", "NanToNum", "Negative", "Power", "Relu", "Sigmoid", "Silu", "Softmax", "Softplus",
-    "Split", "Sqrt", "Square", "Subtract", "Sum", "Tanh", "TrueDivide", "Where",
+    "Split", "Sqrt", "Square", "Squeeze", "Subtract", "Sum", "Tanh", "TrueDivide", "Where",
 }
 # fmt: on
 
@@ -65,7 +65,7 @@ def is_per_step(node: Node) -> bool:
     if type(op) is layers.Rescaling:
         return max(np.ndim(op.scale), np.ndim(op.offset)) <= 1
     if (index := time_index(node)) is not None:
-        return index == slice(None) and node.outputs.ndim > 2
+        return index == slice(None)
     if type(op) in _LAYERS or _operation(op) in _OPERATIONS:
         axes = tree.flatten(getattr(op, "axis", -1))
         return all(axis is not None and axis % rank > 1 for axis in axes)

@@ -1,0 +1,148 @@
+"""Export a whole model, raw input to risk, to files that run without this package."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_fglstm import _backend as backend
+from keras_fglstm._extras import needs
+from keras_fglstm.streaming.graph import Graph
+
+if backend.NAME == "tensorflow":
+    import tensorflow as tf
+
+SUFFIXES = {"": "tf_saved_model", ".onnx": "onnx", ".tflite": "litert"}
+TOLERANCE = 1e-4
+CHECKED = 16  # stays
+
+
+def export(model: keras.Model, path: str | PathLike[str], x: Any) -> float:
+    """Write `model` for another runtime, after checking the file in that runtime.
+
+    The file takes raw float32 input under the names of the model's inputs. SavedModel and ONNX
+    take any number of stays and steps. LiteRT uses built-in operations only, and takes one stay
+    with as many steps as `x` has; pad a shorter stay with NaN.
+
+    Args:
+        model: A Sequential or Functional model, on the TensorFlow backend.
+        path: Ends in `.onnx`, in `.tflite` for LiteRT, or has no suffix for a SavedModel's folder.
+        x: Some raw stays, as `model.predict` takes them. The first 16 are used for the check, and
+            none is stored in the file.
+
+    Returns:
+        The largest difference between the file's predictions and Keras's.
+
+    Raises:
+        ValueError: If that difference is above 1e-4. Nothing is written then.
+    """
+    target = Path(path)
+    kind = SUFFIXES.get(target.suffix.lower())
+    if kind is None:
+        raise ValueError(
+            "`path` must end in .onnx or .tflite, or have no suffix for a SavedModel. "
+            f"Received: path={str(path)!r}. For a .keras file, call model.save()."
+        )
+    if backend.NAME != "tensorflow":
+        raise ValueError(
+            f"Export needs the TensorFlow backend. Received: backend={backend.NAME!r}. Call "
+            "model.save(), then load and export that file with KERAS_BACKEND=tensorflow."
+        )
+    graph = Graph(model)
+    arrays = [array[:CHECKED] for array in graph.arrays(x)]
+    if not len(arrays[0]):
+        raise ValueError("The check needs at least one stay. Received: an empty x")
+    wanted = model.predict_on_batch(tree.pack_sequence_as(graph.inputs, arrays))
+    unrolled = any(getattr(node.op, "unroll", False) for node in graph.nodes)
+    specs = []
+    for spec, array in zip(tree.flatten(graph.inputs), arrays, strict=True):
+        free = (None, None) if array.ndim > 2 and not unrolled else (None,)
+        lead = (1,) if kind == "litert" else free
+        specs.append(tf.TensorSpec((*lead, *array.shape[len(lead) :]), spec.dtype, spec.name))
+
+    def call(*inputs: Any) -> dict[str, Any]:
+        outputs = model(tree.pack_sequence_as(graph.inputs, inputs), training=False)
+        return {f"output_{i}": y for i, y in enumerate(tree.flatten(outputs))}
+
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, "model" + target.suffix)
+        run = _WRITERS[kind](model, call, specs, draft)
+        found = run({spec.name: array for spec, array in zip(specs, arrays, strict=True)})
+        difference = max(
+            _difference(np.asarray(found[f"output_{i}"]), y)
+            for i, y in enumerate(tree.flatten(wanted))
+        )
+        if not difference <= TOLERANCE:
+            raise ValueError(
+                f"An exported model must match Keras to {TOLERANCE:g}. Received: a difference of "
+                f"{difference:g} in {kind}. Check the model for random or 16-bit layers."
+            )
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if draft.is_dir():
+            shutil.copytree(draft, target, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(draft, target)
+    return difference
+
+
+def _difference(found: np.ndarray, wanted: np.ndarray) -> float:
+    if found.shape != wanted.shape or (np.isnan(found) != np.isnan(wanted)).any():
+        return np.inf
+    return float(np.nanmax(abs(found - wanted), initial=0))
+
+
+def _write_saved_model(model: keras.Model, call: Callable, specs: list, path: Path) -> None:
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", call, specs)
+    archive.write_out(str(path), verbose=False)
+
+
+# Each of these writes a file, and returns a function that runs it on named inputs.
+
+
+def _saved_model(model: keras.Model, call: Callable, specs: list, path: Path) -> Callable:
+    _write_saved_model(model, call, specs, path)
+    loaded = tf.saved_model.load(str(path))
+    return lambda inputs: loaded.serve(*inputs.values())
+
+
+def _onnx(model: keras.Model, call: Callable, specs: list, path: Path) -> Callable:
+    with needs("export"):
+        import onnxruntime
+        import tf2onnx
+
+    function = tf.function(call, autograph=False)
+    tf2onnx.convert.from_function(function, specs, opset=18, output_path=str(path))
+    session = onnxruntime.InferenceSession(path)
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _litert(model: keras.Model, call: Callable, specs: list, path: Path) -> Callable:
+    with needs("export"):
+        from ai_edge_litert.interpreter import Interpreter
+
+    # The converter can lower the loops only from a SavedModel. Its default is built-ins only.
+    _write_saved_model(model, call, specs, path.with_suffix(""))
+    converter = tf.lite.TFLiteConverter.from_saved_model(
+        str(path.with_suffix("")), ["serving_default"]
+    )
+    path.write_bytes(content := converter.convert())
+    runner = Interpreter(model_content=content).get_signature_runner()
+
+    def run(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        stays = zip(*(array[:, None] for array in inputs.values()), strict=True)
+        results = [runner(**dict(zip(inputs, stay, strict=True))) for stay in stays]
+        return {name: np.concatenate([r[name] for r in results]) for name in results[0]}
+
+    return run
+
+
+_WRITERS = {"tf_saved_model": _saved_model, "onnx": _onnx, "litert": _litert}
