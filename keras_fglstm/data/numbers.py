@@ -1,11 +1,12 @@
 """Read a column as numbers, however they are spelled, and say what was no number."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from keras_fglstm.data.database import literal
 from keras_fglstm.data.table import View
 
-# Spellings of missing. The later ones are real levels when a column is categorical.
+# Spellings of missing. Those that only MISSING has are real levels in a categorical column.
 BLANK = ["", "na", "n/a", "n.a", "n.a.", "nan", "nat", "null", "#n/a", "#na", "<na>", r"\n"]
 BLANK += [".", "-", "--", "---", "?", "\u2013", "\u2014"]
 MISSING = (*BLANK, "none", "nil", "missing", "unknown")
@@ -43,9 +44,9 @@ def tidy(column: str) -> str:
     return f"trim({column}, {SPACES})"
 
 
-def is_missing(column: str) -> str:
+def is_missing(column: str, spellings: Sequence[str] = MISSING) -> str:
     """SQL that is true where a text column is null or spells missing."""
-    return f"coalesce(lower({tidy(column)}) IN ({', '.join(map(literal, MISSING))}), true)"
+    return f"coalesce(lower({tidy(column)}) IN ({', '.join(map(literal, spellings))}), true)"
 
 
 def is_numeric(sql_type: str) -> bool:

@@ -93,7 +93,7 @@ def _text(view: View, name: str) -> str:
     text = f"{view[name]}::VARCHAR"
     if is_numeric(view.type(name)):
         return f"regexp_replace(nullif({text}, 'nan'), '\\.0+$', '')"
-    return f"CASE WHEN NOT {is_missing(text)} OR length(trim({text})) > 3 THEN {text} END"
+    return f"CASE WHEN NOT {is_missing(text, BLANK)} THEN {text} END"
 
 
 def _one_hot(
@@ -101,7 +101,7 @@ def _one_hot(
 ) -> dict[str, np.ndarray]:
     """`levels` maps the key of each level to its column's name; empty to find them."""
     values = stays.values(view, name, _text(view, name))
-    counts = Counter(value for value in values if value is not None and key(value) not in BLANK)
+    counts = Counter(value for value in values if value is not None)
     levels = levels or {k: f"{name}={v}" for k, v in usual_spellings(counts.items()).items()}
     dates = view.type(name).startswith(("DATE", "TIME")) or any(map(_is_date, counts))
     if dates or len(levels) > MAX_LEVELS:

@@ -45,6 +45,12 @@ def test_files(tmp_path, table, suffix):
     check(load(path))
 
 
+def test_compression_is_known_by_content(tmp_path):
+    with pa.output_stream(tmp_path / "events", compression="zstd") as file:
+        file.write(LONG.to_csv().encode())
+    check(load(tmp_path / "events"))
+
+
 @pytest.mark.parametrize(
     "table",
     [
