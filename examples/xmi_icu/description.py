@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from keras_fglstm.data import Cohort
-from keras_fglstm.data.summaries import summarize
+from keras_fglstm.data import Cohort, summarize
 from keras_fglstm.evaluation import page
 
 PLOTTED = [("Age", "age"), ("Lactate",), ("SBP", "SysABP")]  # Figures S1 to S3, by any name.

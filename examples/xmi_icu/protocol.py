@@ -7,8 +7,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from keras_fglstm.data import Cohort
-from keras_fglstm.data.summaries import summarize
+from keras_fglstm.data import Cohort, summarize
 
 SEQUENCE_HOURS = 24  # The longest sequence in the supplement's grid.
 

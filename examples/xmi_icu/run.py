@@ -23,10 +23,8 @@ with needs("xmi"):
     from protocol import NotRunError
     from study import MAIN, Plan, Study, is_test
 
-from keras_fglstm.data.eicu import load_eicu
-from keras_fglstm.data.mimic4 import load_mimic4
 
-from keras_fglstm.data import Cohort, load_physionet2012
+from keras_fglstm.data import Cohort, load_eicu, load_mimic4, load_physionet2012
 
 QUICK = Budget(trials=8, baseline_trials=2, network_trials=1, epochs=30, patience=4)
 CORE = [XMI, "Logistic regression", "FGLSTM"]
