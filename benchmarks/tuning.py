@@ -46,7 +46,7 @@ def memory(trials, stock):
         print("Most in each ten trials:", [max(used[i : i + 10]) for i in range(1, trials, 10)])
 
 
-def proposals(repeats):
+def proposals(slow_repeats):
     """20 trials on a smooth peak with noise, placed at random in the narrow space."""
     space = spaces.hyperparameters("fglstm", "narrow", {})
 
@@ -75,6 +75,7 @@ def proposals(repeats):
         "RandomSearch": lambda *a: theirs(*a, kind=keras_tuner.RandomSearch),
     }.items():
         start, shortfalls = time.perf_counter(), []
+        repeats = slow_repeats if name == "BayesianOptimization" else 100
         for seed in range(repeats):
             rng = np.random.default_rng(seed)
             peak, weights = rng.uniform(0.1, 0.9, 6), rng.dirichlet(np.ones(6)) * 0.2
@@ -88,14 +89,15 @@ def proposals(repeats):
 
             shortfalls.append(loss(run(measure, seed)))
         seconds = (time.perf_counter() - start) / repeats
-        print(f"{name}: {seconds:.2f} s a search, {np.mean(shortfalls):.4f} below the peak")
+        mean, error = np.mean(shortfalls), np.std(shortfalls, ddof=1) / repeats**0.5
+        print(f"{name}: {seconds:.2f} s a search, {mean:.4f} ± {error:.4f} below the peak")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("what", choices=("proposals", "memory"))
     parser.add_argument("--trials", type=int, default=50)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=4, help="of BayesianOptimization")
     parser.add_argument("--stock", action="store_true", help="Keras Tuner alone, in one process")
     args = parser.parse_args()
     memory(args.trials, args.stock) if args.what == "memory" else proposals(args.repeats)

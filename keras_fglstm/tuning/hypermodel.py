@@ -25,7 +25,7 @@ class HyperModel(keras_tuner.HyperModel):
     Preprocessing is adapted to the training part of each split alone.
 
     Args:
-        name: One of `models.PAPER_MODELS` or `models.ABLATIONS`.
+        name: "recommended", or one of `models.PAPER_MODELS` or `models.ABLATIONS`.
         train: Stays with labels of 0 and 1, `(stays,)` or `(stays, labels)`.
         validation: Other patients' stays. Without it or `folds`, a stratified fifth of the
             patients in `train` is held out.
@@ -76,6 +76,11 @@ class HyperModel(keras_tuner.HyperModel):
     def _split(self) -> list[tuple[Cohort, ...]]:
         train, validation = self.train, self.validation
         stratify = _labels("train", train, self.static).shape[1] == 1
+        if self.name == "recommended" and not stratify:
+            raise ValueError(
+                "The recommended model takes one label for each stay. "
+                f"Received: y.shape={_labels('train', train).shape}"
+            )
         if validation is not None and self.folds:
             raise ValueError(
                 f"Pass `validation` or `folds`, not both. Received: folds={self.folds}"
@@ -107,6 +112,8 @@ class HyperModel(keras_tuner.HyperModel):
         train = self.splits[0][0] if train is None else train
         static, outputs = train.static if self.static else None, _labels("train", train).shape[1]
         keras.utils.set_random_seed(self.seed)
+        if self.name == "recommended":
+            return models.recommended(Batches(train, 1024), static, **settings)
         return models.paper_model(self.name, Batches(train, 1024), static, outputs, **settings)
 
     def fit(

@@ -104,7 +104,7 @@ class Search:
             import matplotlib.pyplot as plt
             from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-        best = self.best
+        best = self.trials.index(self.best)
         searched = [s for s in self.hypermodel.space.space if not hasattr(s, "value")]
         names = [setting.name for setting in searched] + ["."] * (-len(searched) % 3)
         rows = [["trial"] * 3, *(names[i : i + 3] for i in range(0, len(names), 3))]
@@ -121,7 +121,7 @@ class Search:
             for source, style in {"default": "sC1", "random": "^C7", "bayesian": "oC0"}.items():
                 if (chosen := sources == source).any():
                     ax.plot(x[chosen], auroc[chosen], style, label=source.capitalize())
-            ax.plot(x[self.trials.index(best)], best.auroc, "ko", ms=12, mfc="none", label="Best")
+            ax.plot(x[best], auroc[best], "ko", ms=12, mfc="none", label="Best")
             if (lost := np.isnan(auroc)).any():
                 edge, label = ax.get_xaxis_transform(), "Diverged or failed"
                 ax.plot(x[lost], [0.04] * lost.sum(), "xC3", transform=edge, label=label)
@@ -137,5 +137,5 @@ class Search:
             *axes["trial"].get_legend_handles_labels(), loc="outside lower center", ncols=5
         )
         figure.supylabel("Validation AUROC", fontsize="medium")
-        figure.suptitle(f"{self.hypermodel.name}: best of {len(auroc)} trials {best.auroc:.3f}")
+        figure.suptitle(f"{self.hypermodel.name}: best of {len(auroc)} trials {auroc[best]:.3f}")
         return figure

@@ -12,7 +12,7 @@ import keras_tuner
 
 from keras_fglstm import _checks, models
 
-NAMES = (*models.PAPER_MODELS, *models.ABLATIONS)
+NAMES = ("recommended", *models.PAPER_MODELS, *models.ABLATIONS)
 _RATE = (0.0, 0.99)  # Table S3 keeps 0.01 to 1
 
 
@@ -39,6 +39,13 @@ def _paper(name: str) -> dict[str, Any]:
 
 def _narrow(name: str) -> dict[str, Any]:
     """Size, step size and the main regularizers: few enough for 20 trials to explore."""
+    if name == "recommended":
+        return {
+            "units": (4, 16, "log"),
+            "dropout": (0.0, 0.6),
+            "sparsity": (0.25, 4.0, "log"),
+            "learning_rate": (5e-4, 8e-3, "log"),
+        }
     space = {
         "units": (32, 256, "log"),
         "projection": (32, 512, "log"),
@@ -64,7 +71,12 @@ def hyperparameters(
             f"`space` must be 'narrow' or 'paper'. Received: space={space!r}. "
             "Give ranges of your own as `settings`."
         )
-    defaults = dataclasses.asdict(models.paper_settings(name))
+    if name != "recommended":
+        defaults = dataclasses.asdict(models.paper_settings(name))
+    elif space == "narrow":
+        defaults = dict(models.recommended.__kwdefaults__ or {})
+    else:
+        raise ValueError(f"The paper has no ranges for {name!r}. Received: space={space!r}")
     ranges = _narrow(name) if space == "narrow" else _paper(name)
     if unknown := sorted(set(settings) - set(defaults)):
         raise ValueError(f"The settings of {name} are {list(defaults)}. Received: {unknown}")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from keras_fglstm import FeatureGrouping, models
+from keras_fglstm import FGLSTM, FeatureGrouping, models
 from keras_fglstm.data import Cohort
 from keras_fglstm.tuning import HyperModel, spaces
 
@@ -40,6 +40,15 @@ def test_every_model_is_built_with_the_trials_values(name, cohort):
     assert set(hp.values) == set(paper)
     assert float(model.optimizer.learning_rate) == 0.25
     assert model.get_layer("risk").kernel.shape == (7, 1)
+
+
+def test_the_recommended_model_has_a_space_around_its_defaults(cohort):
+    hypermodel, defaults = HyperModel("recommended", cohort), models.recommended.__kwdefaults__
+    assert all(
+        low < defaults[k] < high for k, (low, high) in ranges("recommended", "narrow").items()
+    )
+    model = hypermodel.build(hypermodel.values({"units": 5}))
+    assert {x.cell.units_per_group for x in model.layers if isinstance(x, FGLSTM)} == {5}
 
 
 @pytest.mark.backends
@@ -98,6 +107,8 @@ def test_several_labels_are_averaged_and_training_stops_early(cohort):
     [
         (lambda c: {"name": "lstm"}, "must be one of"),
         (lambda c: {"space": "wide"}, "'narrow' or 'paper'"),
+        (lambda c: {"name": "recommended", "space": "paper"}, "no ranges"),
+        (lambda c: {"name": "recommended", "train": c.relabel(c.static[:, 1:])}, "one label"),
         (lambda c: {"settings": {"unit": 3}}, r"Received: \['unit'\]"),
         (lambda c: {"settings": {"units": (8, 4)}}, r"units=\(8, 4\)"),
         (lambda c: {"settings": {"units": (4, 8, 16)}}, "a list of choices"),
