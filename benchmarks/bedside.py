@@ -1,0 +1,65 @@
+"""Time one patient's update and one patient's explanation, on simulated stays.
+
+python benchmarks/bedside.py
+"""
+
+import time
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fglstm import FGLSTM, GRUD, FeatureGrouping, Stream
+from keras_fglstm._backend import compiled
+from keras_fglstm.data import simulate
+from keras_fglstm.explain import integrated_gradients
+
+
+def build(x, layer, projection, **grouping):
+    first = FeatureGrouping(**grouping)
+    first.adapt(x)
+    head = [keras.layers.Dense(projection, "relu"), keras.layers.Dense(1, "sigmoid")]
+    return keras.Sequential([keras.Input((None, x.shape[2])), first, layer, *head])
+
+
+def milliseconds(function, repeats):
+    """The median, after a first call that compiles."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return 1000 * np.median(times[1:])
+
+
+def measure(name, model, x):
+    stream, stay = Stream(model), x[:1]
+    row = stay[:, 0]
+    early = milliseconds(lambda: stream.update(row, "one"), 144)
+    milliseconds(lambda: stream.update(row, "one"), 1000)
+    late = milliseconds(lambda: stream.update(row, "one"), 144)
+    ward = milliseconds(lambda: stream.update(x[:, 0], range(64)), 20)
+    predict = milliseconds(lambda: model.predict(stay, verbose=0), 7)
+    on_batch = milliseconds(lambda: model.predict_on_batch(stay), 15)
+    print(
+        f"{name}: update {early:.2f} ms, after 1,000 more steps {late:.2f} ms, of 64 patients "
+        f"{ward:.1f} ms; predict {predict:.1f} ms ({predict / early:.0f} updates), "
+        f"predict_on_batch {on_batch:.1f} ms ({on_batch / early:.0f})"
+    )
+    gradient = compiled(lambda _, batch: ops.grad(model)(batch), xla=False)
+    batch = ops.convert_to_tensor(np.repeat(stay, 50, axis=0))
+    passes = milliseconds(lambda: ops.convert_to_numpy(gradient(None, batch)), 9)
+    explained = milliseconds(lambda: integrated_gradients(model, stay), 9)
+    print(
+        f"{name}: explanation {explained:.0f} ms; 50 compiled gradient passes as one batch "
+        f"{passes:.0f} ms; ratio {explained / passes:.2f}",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    x = simulate(64, 144, 100).x
+    measure("FG-LSTM, the paper's size", build(x, FGLSTM(21, 100, zoneout=0.42), 477), x)
+    measure("GRU-D, the paper's size", build(x, GRUD(187), 191, deltas=True), x)
+    x = simulate(64, 48, 37).x
+    measure("FG-LSTM, 48 steps of 37 features", build(x, FGLSTM(8, 37), 64), x)
