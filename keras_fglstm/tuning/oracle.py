@@ -1,13 +1,15 @@
 """Which settings to try next: a Gaussian process, made for few trials with noisy scores."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import keras_tuner
 import numpy as np
 from scipy import stats
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import Matern
+from sklearn import gaussian_process
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
 from keras_fglstm.tuning.results import Search, Trial
 
@@ -58,10 +60,13 @@ def _improvement(x: np.ndarray, scores: np.ndarray, points: np.ndarray) -> np.nd
     """The expected improvement at `points`. The rows of `x` past `scores` are still running."""
     # On ranks, one diverged trial does not flatten the differences among the good ones.
     y = stats.norm.ppf(stats.rankdata(scores) / (len(scores) + 1))
-    # Twenty points are too few to fit the kernel's length and the noise, so both are fixed.
-    process = GaussianProcessRegressor(Matern(1.0, nu=2.5), alpha=0.1, optimizer=None)
+    kernel = Matern(np.ones(x.shape[1]), (0.3, 3), nu=2.5) + WhiteKernel(0.1, (0.01, 1))
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        fitted = gaussian_process.GaussianProcessRegressor(kernel).fit(x[: len(y)], y).kernel_
     # Running trials count as average, which sends other workers elsewhere.
-    process.fit(x, np.pad(y, (0, len(x) - len(y))))
+    process = gaussian_process.GaussianProcessRegressor(
+        fitted.k1, alpha=fitted.k2.noise_level, optimizer=None
+    ).fit(x, np.pad(y, (0, len(x) - len(y))))
     mean, deviation = process.predict(points, return_std=True)
     z = (mean - process.predict(x).max()) / deviation
     return deviation * (z * stats.norm.cdf(z) + stats.norm.pdf(z))

@@ -125,7 +125,7 @@ class Search:
             if (lost := np.isnan(auroc)).any():
                 edge, label = ax.get_xaxis_transform(), "Diverged or failed"
                 ax.plot(x[lost], [0.04] * lost.sum(), "xC3", transform=edge, label=label)
-            ax.set_xlabel(name)
+            ax.set(xlabel=name, ymargin=0.12)
         for setting in searched:
             if getattr(setting, "sampling", None) == "log":
                 axes[setting.name].set_xscale("log")

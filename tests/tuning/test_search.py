@@ -36,7 +36,7 @@ def test_the_search_becomes_bayesian_and_finds_the_peak(quick):
     assert result.trials[0].settings["units"] == 21  # Table S4
     guided, random = ([t.auroc for t in r.trials[6:]] for r in (result, quick(random_trials=19)))
     assert np.median(guided) > np.median(random) + 0.01
-    assert result.best.auroc > 0.895
+    assert np.median(guided[-10:]) > 0.895
     assert result.best.auroc == max(trial.auroc for trial in result.trials)
 
 
