@@ -53,7 +53,7 @@ def test_the_recommended_model_has_a_space_around_its_defaults(cohort):
 
 @pytest.mark.backends
 def test_another_tuner_selects_on_exact_auroc_and_survives_divergence(cohort, tmp_path):
-    settings = {"learning_rate": [0.1, 1e38], "units": 2, "projection": 4, "zoneout": 0}
+    settings = {"learning_rate": [0.1, np.inf], "units": 2, "projection": 4, "zoneout": 0}
     settings |= {"input_dropout": 0, "hidden_dropout": 0}
     hypermodel = HyperModel("fglstm", cohort, settings=settings, epochs=3, batch_size=32)
     tuner = keras_tuner.GridSearch(
@@ -61,7 +61,7 @@ def test_another_tuner_selects_on_exact_auroc_and_survives_divergence(cohort, tm
     )
     tuner.search()
     best, diverged = tuner.oracle.get_best_trials(2)
-    assert (diverged.hyperparameters["learning_rate"], diverged.score) == (1e38, 0)
+    assert (diverged.hyperparameters["learning_rate"], diverged.score) == (np.inf, 0)
     validation = hypermodel.splits[0][1]
     risk = tuner.get_best_models()[0].predict(validation.x, verbose=0)
     assert roc_auc_score(validation.y, risk) == pytest.approx(best.score)
