@@ -132,7 +132,12 @@ class HyperModel(keras_tuner.HyperModel):
                     kwargs | {"callbacks": [], "initial_epoch": 0},
                 )
             best = _BestEpoch(validation, self.batch_size, self.static, self.patience)
-            self._train(model, train, best, **kwargs)
+            try:
+                self._train(model, train, best, **kwargs)
+            except RuntimeError as error:  # PyTorch's loss refuses the NaN of a diverged model
+                if "between 0 and 1" not in str(error):
+                    raise
+                best.on_train_end()
             if best.weights is None:
                 return {"val_auroc": DIVERGED, "epochs": 0.0}
             scores.append((best.auroc, best.epochs))
