@@ -1,5 +1,6 @@
 """Keras layers and tools for irregular, mostly missing time series."""
 
+from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.fglstm import FGLSTM, FGLSTMCell
 from keras_fglstm.layers.groups import group_mask
 from keras_fglstm.layers.grud import GRUD, GRUDCell
@@ -8,6 +9,7 @@ from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
 from keras_fglstm.preprocessing.static import StaticFeatures
+from keras_fglstm.preprocessing.summaries import Summaries, Winsorize
 from keras_fglstm.streaming import Stream
 
 __all__ = [
@@ -20,10 +22,13 @@ __all__ = [
     "Impute",
     "Indicators",
     "MaskedDense",
+    "MeanLogit",
     "PercentileEmbedding",
     "Standardize",
     "StaticFeatures",
     "Stream",
+    "Summaries",
     "TimeDifferences",
+    "Winsorize",
     "group_mask",
 ]

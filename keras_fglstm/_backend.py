@@ -140,15 +140,17 @@ def with_gradient(forward: Callable, backward: Callable, inputs: Any, training: 
 
 def _product(matrix: Tensor, transposed: Tensor, columns: Tensor) -> tuple[Tensor, Callable]:
     def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-        outer = ops.matmul(upstream, ops.swapaxes(columns, -1, -2))
-        return outer, ops.zeros_like(transposed), ops.matmul(transposed, upstream)
+        back = ops.matmul(transposed, upstream)
+        if columns.shape[-1] == 1:  # XLA writes an outer product faster along the longer side
+            return ops.zeros_like(matrix), columns * ops.swapaxes(upstream, -1, -2), back
+        return ops.matmul(upstream, ops.swapaxes(columns, -1, -2)), ops.zeros_like(transposed), back
 
     return ops.matmul(matrix, columns), gradient
 
 
 def with_transpose(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """Prepare a matrix for `product`. XLA's fast kernel does not take a transposed left side."""
-    return matrix, ops.stop_gradient(ops.swapaxes(matrix, -1, -2))
+    return matrix, ops.swapaxes(matrix, -1, -2)
 
 
 def product(pair: tuple[Tensor, Tensor], columns: Tensor) -> Tensor:

@@ -62,9 +62,9 @@ def scan(
     if backend.exporting():
         return tuple(_forward(plan, job)[0] for job in jobs)
 
-    # Blocks of two halve the kept states and the sums of weight gradients, which pays when large.
-    weights = sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights))
-    plan = plan._replace(block=2 if weights > 100_000 else 1)
+    # Longer blocks keep fewer states and add up weight gradients less often, but compile slower.
+    if sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights)) > 100_000:
+        plan = plan._replace(block=4 if training and first.shape[-1] == 1 else 2)
     steps, size = ops.shape(first)[0], backend.capacity(first, plan.block)
     padded = not (isinstance(size, int) and size == steps)
     results = backend.with_gradient(

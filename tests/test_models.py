@@ -1,7 +1,14 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import keras
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
-from keras_fglstm import FGLSTM, GRUD, models
+from keras_fglstm import FGLSTM, GRUD, MeanLogit, models
 from keras_fglstm.data import simulate
 
 
@@ -58,3 +65,46 @@ def test_bad_names_and_settings_are_named(cohort):
         models.paper_model("fglstm", cohort.x, hidden_dropout=1)
     with pytest.raises(TypeError, match="unit"):
         models.paper_model("fglstm", cohort.x, unit=1)
+
+
+def test_the_recommended_model_learns_and_survives_saving(tmp_path):
+    train, test = simulate(stays=1280, steps=12, features=4).split(fractions=(0.75, 0.25))
+    keras.utils.set_random_seed(0)
+    model = models.recommended(train.x, pairs=1)
+    model.fit(train.x[:896], train.y[:896], batch_size=64, epochs=15, verbose=0)
+    risk = model.predict(test.x, batch_size=512, verbose=0)
+    assert roc_auc_score(test.y, risk) > roc_auc_score(test.y, test.metadata["risk"]) - 0.12
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    padded = np.pad(test.x, ((0, 0), (2, 9), (0, 0)), constant_values=np.nan)
+    np.testing.assert_allclose(loaded.predict(padded, batch_size=512, verbose=0), risk, atol=1e-5)
+
+
+@pytest.mark.backends
+def test_mean_logit_trains_each_member_on_its_own_loss():
+    rng = np.random.default_rng(0)
+    z, y = rng.normal(size=(8, 3)).astype("float32"), rng.integers(2, size=(8, 1))
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3), MeanLogit()])
+    model.set_weights([np.eye(3), np.zeros(3)])
+    model.compile(keras.optimizers.SGD(1.0), keras.losses.BinaryCrossentropy(from_logits=True))
+    np.testing.assert_allclose(model.predict(z, verbose=0)[:, 0], z.mean(axis=1), atol=1e-6)
+    model.train_on_batch(z, y)
+    alone = (1 / (1 + np.exp(-z)) - y).mean(axis=0) / 3
+    np.testing.assert_allclose(model.get_weights()[1], -alone, atol=1e-6)
+
+
+def test_the_example_predicts_a_set_with_no_outcomes(challenge_dir, tmp_path):
+    for letter, source, count in (("a", "a", 500), ("c", "b", 20)):  # set C is made of B's records
+        (tmp_path / f"set-{letter}").mkdir()
+        records = sorted((challenge_dir / f"set-{source}").glob("*.txt"))[:count]
+        for record in records:
+            shutil.copy(record, tmp_path / f"set-{letter}")
+    shutil.copy(challenge_dir / "Outcomes-a.txt", tmp_path)
+    script = Path(__file__).parents[1] / "examples" / "physionet2012.py"
+    options = ["--train", "a", "--test", "c", "--model", "best", "boosting", "--epochs", "1"]
+    command = [sys.executable, script, "--data", tmp_path, "--out", tmp_path / "out", *options]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    found = np.genfromtxt(tmp_path / "out" / "predictions.csv", delimiter=",", names=True)
+    assert found["stay"].tolist() == [int(record.stem) for record in records]
+    assert 0 < found["risk"].min() < found["risk"].max() < 1

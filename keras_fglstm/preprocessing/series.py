@@ -23,9 +23,11 @@ class History(NamedTuple):
 def standardize(x: Tensor, median: Tensor, deviation: Tensor, clip: float | None) -> Tensor:
     """A constant feature becomes 0, because no weight has learned what its changes mean."""
     z = (x - median) * ops.divide_no_nan(1.0, deviation)
-    if clip is None:
-        return z
-    return ops.where(z > clip, clip, ops.where(z < -clip, -clip, z))  # ops.clip may swallow NaN
+    return z if clip is None else limit(z, -clip, clip)
+
+
+def limit(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return ops.where(x > high, high, ops.where(x < low, low, x))  # ops.clip may swallow NaN
 
 
 def indicators(x: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def observe(data: Any, time_column: int | None) -> Observed:
     """Collect the measurements in an array, or in the first tensor of each batch of a dataset."""
     pieces: list[list[np.ndarray]] = []
     span, stays = 0.0, 0
-    for x in _chunks(data):
+    for x in chunks(data):
         times = np.broadcast_to(np.arange(x.shape[1], dtype="float32"), x.shape[:2])
         if np.isinf(x).any():
             stay, step, column = np.argwhere(np.isinf(x))[0]
@@ -73,7 +73,8 @@ def _span(times: np.ndarray, active: np.ndarray, offset: int) -> float:
     return float(np.nanmax(latest[:, -1] - np.fmin.reduce(times, axis=1), initial=0))
 
 
-def _chunks(data: Any) -> Iterator[np.ndarray]:
+def chunks(data: Any) -> Iterator[np.ndarray]:
+    """Yield the raw series of an array or a dataset, a few stays at a time."""
     if isinstance(data, list) and all(isinstance(row, list) for row in data):
         data = np.asarray(data, "float32")
     if not hasattr(data, "shape") and not hasattr(data, "__iter__"):

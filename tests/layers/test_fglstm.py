@@ -16,7 +16,7 @@ def close(a, b):
 def sample(width, stays=4, steps=7, seed=0):
     rng = np.random.default_rng(seed)
     mask = rng.random((stays, steps)) < 0.6
-    mask[0], mask[1, 0] = True, False
+    mask[0], mask[-1, 0] = True, False
     return rng.normal(size=(stays, steps, width)).astype("float32"), mask
 
 
@@ -38,6 +38,7 @@ def gradients(layer, x, **kwargs):
     ("units", "groups", "width", "stays", "masked", "options"),
     [
         (2, 3, 6, 4, False, {}),
+        (30, 15, 30, 1, False, {}),  # a single stay has its own gradient kernel
         (2, 3, 6, 4, True, {"return_sequences": True}),
         (3, [2, 0, 2, 1, 2], 10, 4, True, {"go_backwards": True, "return_sequences": True}),
         (2, 3, 3, 4, True, {"unroll": True, "use_bias": False, "activation": "softsign"}),

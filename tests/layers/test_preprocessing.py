@@ -10,7 +10,10 @@ from keras_fglstm import (
     Indicators,
     PercentileEmbedding,
     Standardize,
+    StaticFeatures,
+    Summaries,
     TimeDifferences,
+    Winsorize,
 )
 
 pytestmark = pytest.mark.backends
@@ -188,3 +191,31 @@ def test_bad_training_data_is_named_and_changes_nothing(data, message):
 def test_bad_arguments_are_named(bad):
     with pytest.raises(ValueError, match=f"Received: {next(iter(bad))}="):
         FeatureGrouping(**bad)
+
+
+def test_winsorize_trims_typos_but_not_rare_flags():
+    x = np.stack([np.arange(1001.0), np.arange(1001) == 0], axis=-1)[None]
+    x[0, -1, 0] = 1e6
+    layer = adapted(Winsorize(0.01), x)
+    found = layer(np.float32([[[1e6, 1], [-5, 7], [500, nan]]]))
+    close(found[0], [[990, 1], [10, 1], [500, nan]])
+
+
+def test_summaries_equal_numpy(x, timed):
+    layer = adapted(Summaries(time_column=1), timed)
+    found = array(layer(timed)).reshape(4, 9, 2)
+    z = (x - np.nanmedian(x, axis=(0, 1))) / np.nanstd(x, axis=(0, 1))
+    for stay, feature in np.ndindex(4, 2):
+        known, hours = ~np.isnan(z[stay, :, feature]), timed[stay, :, 1]
+        now = hours[~np.isnan(z[stay]).all(axis=-1)][-1]
+        v, w = z[stay, known, feature], np.exp(4 * (hours[known] - now) / array(layer.span))
+        expected = [nan] * 7
+        if len(v):
+            sd = (v.var() + 1e-4) ** 0.5
+            expected = [v.mean(), sd, v.min(), v.max(), v[0], v[-1], np.average(v, weights=w)]
+        close(found[stay, :, feature], [*expected, np.log1p(len(v)), np.log1p(w.sum())])
+
+
+def test_static_features():
+    layer = adapted(StaticFeatures(), np.float32([[1, 5], [3, nan], [nan, 5]]))
+    close(layer(np.float32([[4, nan], [nan, 9]])), [[2, 0, 1, 0], [0, 0, 0, 1]])
