@@ -1,0 +1,39 @@
+"""Print the milliseconds of a bare training step of `lstm` (torch.nn) or `pypots` (its GRU-D).
+
+It imports no Keras, so it runs in a separate environment that has PyPOTS.
+"""
+
+import statistics
+import sys
+import time
+
+import torch
+
+x, y = torch.rand(64, 144, 200), torch.arange(64) % 2
+if sys.argv[1] == "lstm":
+    model = torch.nn.ModuleList(
+        [torch.nn.LSTM(200, 309, batch_first=True), torch.nn.Linear(309, 2)]
+    )
+
+    def loss() -> torch.Tensor:
+        return torch.nn.functional.cross_entropy(model[1](model[0](x)[0][:, -1]), y)
+else:
+    from pypots.classification import GRUD
+
+    model = GRUD(144, 100, 2, 187, device="cpu", verbose=False).model.train()
+    values, deltas = (half.contiguous() for half in x.chunk(2, dim=-1))
+    batch = {"X": values, "X_filledLOCF": values, "deltas": deltas, "y": y}
+    batch |= {"missing_mask": (values < 0.1).float(), "empirical_mean": torch.zeros(64, 100)}
+
+    def loss() -> torch.Tensor:
+        return model(batch, calc_criterion=True)["loss"]
+
+
+optimizer, times = torch.optim.Adam(model.parameters()), []
+for _ in range(13):
+    start = time.perf_counter()
+    optimizer.zero_grad()
+    loss().backward()
+    optimizer.step()
+    times.append(time.perf_counter() - start)
+print(1000 * min(statistics.median(times[i : i + 4]) for i in (1, 5, 9)))
