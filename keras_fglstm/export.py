@@ -119,10 +119,21 @@ def _onnx(model: keras.Model, call: Callable, specs: list, path: Path) -> Callab
         import tf2onnx
 
     function = tf.function(call, autograph=False)
-    tf2onnx.convert.from_function(function, specs, opset=18, output_path=str(path))
+    handlers: dict = {"Erfc": (_erfc, [])}
+    tf2onnx.convert.from_function(
+        function, specs, opset=18, custom_op_handlers=handlers, output_path=str(path)
+    )
     session = onnxruntime.InferenceSession(path)
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def _erfc(graph: Any, node: Any, name: str, _: Any) -> None:
+    """GELU uses erfc, which ONNX lacks. It is 1 - erf."""
+    one = graph.make_const(f"{name}/one", np.ones((), "float32"))
+    erf = graph.make_node("Erf", list(node.input))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _litert(model: keras.Model, call: Callable, specs: list, path: Path) -> Callable:

@@ -11,6 +11,7 @@ from keras import layers
 import keras_fglstm as fg
 from keras_fglstm.data import simulate
 from keras_fglstm.export import export
+from keras_fglstm.models import recommended
 
 COHORT = simulate(5, 70, 3, seed=5)
 LONG, STATIC = COHORT.x.copy(), COHORT.static.copy()
@@ -55,6 +56,11 @@ def model():
     return keras.Model([series, static], layers.Dense(2, "sigmoid")(layers.Concatenate()(parts)))
 
 
+@pytest.fixture(scope="module")
+def best():
+    return recommended(COHORT.x, COHORT.static, units=2)
+
+
 @pytest.mark.parametrize("name", ["saved", "model.onnx", "model.tflite"])
 def test_a_file_runs_alone_and_matches_keras(model, name, tmp_path):
     path = tmp_path / "new" / name
@@ -69,6 +75,11 @@ def test_a_file_runs_alone_and_matches_keras(model, name, tmp_path):
         np.savez(file, series=given, static=static, risk=model.predict_on_batch([meant, static]))
     done = subprocess.run([sys.executable, "-c", RUN, path, *names], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["saved", "model.onnx", "model.tflite"])
+def test_the_recommended_model(best, name, tmp_path):
+    assert export(best, tmp_path / name, [SHORT, STATIC[:3]]) < 1e-4
 
 
 def test_a_file_that_does_not_match_is_not_written(tmp_path):

@@ -7,6 +7,7 @@ from keras import layers, ops
 
 import keras_fglstm as fg
 from keras_fglstm.data import simulate
+from keras_fglstm.models import paper_model, recommended
 from keras_fglstm.streaming import Stream
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
@@ -146,17 +147,21 @@ def test_operations_convolutions_and_layers_that_declare_their_step():
         x = layers.Reshape((-1, 2, 2))(RunningSum()(double(x)))
         x = layers.EinsumDense("btgu,guk->btgk", (None, 2, 3), bias_axes="gk")(x)
         x = ops.tanh(ops.sum(x, axis=-1)) * np.array([1, 2], "float32") + x[..., 0]
-        return layers.Flatten()(layers.Conv1D(2, 1)(x)[:, -1])
+        return [layers.Flatten()(layers.Conv1D(2, 1)(x)[:, -1]), x]
 
     assert_follows(functional(network), X)
 
 
 @pytest.mark.parametrize("name", ["grud", "percentile"])
 def test_the_papers_models_that_read_only_the_past(name):
-    from keras_fglstm.models import paper_model
-
     model = paper_model(name, COHORT.x, COHORT.static, units=3, projection=4, embedding_size=2)
     assert_follows(model, X, STATIC, prefixes=(STEPS,))
+
+
+@pytest.mark.backends
+def test_the_recommended_model():
+    model = recommended(COHORT.x, COHORT.static, units=2)
+    assert_follows(model, X, STATIC, prefixes=(3, STEPS))
 
 
 def test_patients_come_and_go_independently(model, stream):

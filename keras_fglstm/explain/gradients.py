@@ -16,7 +16,7 @@ from keras_fglstm._backend import Tensor
 from keras_fglstm.preprocessing.base import AdaptedLayer
 from keras_fglstm.preprocessing.parts import Indicators, TimeDifferences
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
-from keras_fglstm.preprocessing.static import StaticFeatures
+from keras_fglstm.preprocessing.summaries import Winsorize
 from keras_fglstm.streaming.graph import Graph, ends
 
 POINTS = 50  # of the path in one batch, beside the baseline and the stay itself
@@ -91,7 +91,7 @@ def attribute(
     if not any(scale and a.ndim == 3 for scale, a in zip(scales, arrays, strict=True)):
         raise ValueError(
             "Integrated gradients need the training medians, so the raw series must go straight "
-            "into FeatureGrouping, Standardize or Impute. "
+            "into FeatureGrouping or another layer that has adapt(). "
             f"Received: a model that starts with {graph.nodes[0].name}."
         )
 
@@ -132,9 +132,9 @@ def _line(x: np.ndarray, scale: tuple | None) -> tuple[np.ndarray, np.ndarray]:
     """The baseline of `x`, and the change that leads from it to `x`."""
     if scale is None:
         return x, np.zeros_like(x)
-    median, reach = scale
+    median, low, high = scale
     start = np.where(np.isnan(x) | np.isnan(median), x, median)
-    return start, np.nan_to_num(np.clip(x - start, -reach, reach))
+    return start, np.nan_to_num(np.clip(x - start, low, high))
 
 
 def _readers(graph: Graph, x: keras.KerasTensor) -> list:
@@ -146,8 +146,8 @@ def _readers(graph: Graph, x: keras.KerasTensor) -> list:
     return [op for op in found if not isinstance(op, Indicators | TimeDifferences)]
 
 
-def _scale(graph: Graph, x: keras.KerasTensor) -> tuple[np.ndarray, np.ndarray] | None:
-    """Each column's median (NaN for time), and how far from it the model still sees a change.
+def _scale(graph: Graph, x: keras.KerasTensor) -> tuple | None:
+    """Each column's median (NaN for time), and the changes from it that the model can still see.
 
     The paper's line ends at the clipped value. One that ran on to a value 100 deviations out would
     have few of its points where the gradient is not zero.
@@ -156,14 +156,24 @@ def _scale(graph: Graph, x: keras.KerasTensor) -> tuple[np.ndarray, np.ndarray] 
     layer = next((op for op in readers if isinstance(op, AdaptedLayer)), None)
     if layer is None:
         return None
-    median, reach = (ops.convert_to_numpy(w) for w in (layer.median, layer.deviation))
-    clips = [10 if isinstance(op, StaticFeatures) else getattr(op, "clip", None) for op in readers]
-    # Just inside the limit, so that rounding cannot take the last point's gradient away.
-    reach = np.full_like(reach, np.inf) if None in clips else reach * max(clips) * 0.9999
-    if layer.time_column is None:
-        return median, reach
-    column = layer.time_column % layer.width
-    return np.insert(median, column, np.nan), np.insert(reach, column, 0)
+    median = ops.convert_to_numpy(layer.median)
+    lows, highs = zip(*(_limits(op, layer) - median for op in readers), strict=True)
+    # Just inside the limits, so that rounding cannot take the last point's gradient away.
+    scale = np.stack([median, 0.9999 * np.min(lows, axis=0), 0.9999 * np.max(highs, axis=0)])
+    if layer.time_column is not None:
+        scale = np.insert(scale, layer.time_column % layer.width, [np.nan, 0, 0], axis=1)
+    return tuple(scale.astype("float32"))
+
+
+def _limits(op: Any, like: AdaptedLayer) -> np.ndarray:
+    """The lowest and highest raw values that `op` tells apart, `(2, features)`."""
+    if isinstance(op, AdaptedLayer) and op.time_column == like.time_column:
+        if isinstance(op, Winsorize):
+            return ops.convert_to_numpy(op.limits)
+        if clip := getattr(op, "clip", None):
+            median, deviation = (ops.convert_to_numpy(w) for w in (op.median, op.deviation))
+            return median + np.outer([-clip, clip], deviation)
+    return np.outer([-np.inf, np.inf], np.ones(like.features))
 
 
 _PREPARED: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()

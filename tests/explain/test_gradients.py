@@ -9,7 +9,7 @@ from keras import layers, ops
 import keras_fglstm as fg
 from keras_fglstm.data import simulate
 from keras_fglstm.explain import attribute, integrated_gradients
-from keras_fglstm.models import paper_model
+from keras_fglstm.models import paper_model, recommended
 
 COHORT = simulate(60, 8, 3, seed=2)
 X, STATIC = COHORT.x[:3].copy(), COHORT.static[:3].copy()
@@ -90,6 +90,15 @@ def test_grud_with_a_time_column_in_a_nested_model():
     found = attribute(keras.Sequential([keras.Input((None, 4)), inner, layers.Dense(1)]), x[:3])
     assert found.values.shape == (3, 8, 4) and not found.values[..., 0].any()
     assert abs(found.error).max() < 0.05 * abs(found.prediction - found.baseline).max()
+
+
+def test_the_recommended_model_adds_up_despite_a_typo():
+    keras.utils.set_random_seed(0)
+    x = X.copy()
+    x[0, 2, 1] = 735
+    found = attribute(recommended(COHORT.x, COHORT.static, units=2), [x, STATIC], midpoint=True)
+    assert found.values[0][0, 2, 1] != 0
+    assert abs(found.error).max() < 0.02 * abs(found.prediction - found.baseline).max()
 
 
 def test_a_planted_cause_ranks_first():

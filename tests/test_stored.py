@@ -1,0 +1,41 @@
+"""Files that an earlier release saved must still open, and give what they gave then.
+
+tests/fixtures/stream-v1 holds a model with every kind of state that a stream keeps, its stream
+after four steps of three simulated stays, and the stays with the model's risk after each step.
+Never write these files again: add a folder beside them when the format changes.
+"""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from keras_fglstm import Stream
+
+pytestmark = [pytest.mark.backends, pytest.mark.filterwarnings("ignore:.*not support masking")]
+FOLDER = Path(__file__).parent / "fixtures" / "stream-v1"
+
+
+@pytest.fixture(scope="module")
+def model():
+    return keras.models.load_model(FOLDER / "model.keras")
+
+
+@pytest.fixture(scope="module")
+def stays():
+    with np.load(FOLDER / "stays.npz") as file:
+        return dict(file)
+
+
+def test_a_stored_model_predicts_as_it_did(model, stays):
+    risk = model.predict_on_batch([stays["x"], stays["static"]])
+    np.testing.assert_allclose(risk, stays["risk"][:, -1], atol=1e-5)
+
+
+def test_a_stored_stream_goes_on_as_it_did(model, stays):
+    stream = Stream.load(FOLDER / "state.npz", model)
+    assert list(stream.state) == ["bed 1", 2, "3"]
+    for t in range(4, 7):
+        risk = stream.update([stays["x"][:, t], stays["static"]], list(stream.state))
+        np.testing.assert_allclose(risk, stays["risk"][:, t], atol=1e-5)
