@@ -50,9 +50,9 @@ def filled(results: dict, plan: Plan) -> list[tuple[str, str, str]]:
         (
             "7a, 10a",
             "Predictors",
-            f"{len(main['variables'])} variables, listed under Variables. All end at the cutoff. "
-            f"Table models read their {' and '.join(plan.statistics)}; recurrent models read the "
-            "last 12 or 24 hours. Both read the statics.",
+            f"{len(main['variables'])} series and static columns, listed under Variables. "
+            f"Table models read each series' {' and '.join(plan.statistics)} up to the cutoff; "
+            "recurrent models read the 12 or 24 hours before it. Both read the statics.",
         ),
         (
             "9",
@@ -86,7 +86,7 @@ def filled(results: dict, plan: Plan) -> list[tuple[str, str, str]]:
             "13b, 13c",
             "Characteristics",
             f"See Variables. In the development data, a variable is missing for {missing[0]:.0%} "
-            f"to {missing[-1]:.0%} of the stays (median {missing[len(missing) // 2]:.0%}).",
+            f"to {missing[-1]:.0%} of the stays.",
         ),
         ("14a", "Events", f"{sizes}."),
         ("15a, 15b", "Model", f"{nomogram} The other models' settings are in results.json."),
