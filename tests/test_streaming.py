@@ -42,10 +42,11 @@ def functional(function):
 def assert_follows(model, x, static=None, prefixes=(1, 4, STEPS)):
     """After each of `prefixes` steps, the stream gives what the model does on those steps."""
     stream = Stream(model)
+    predict = model.predict_on_batch if keras.backend.backend() == "jax" else model  # the faster
     for t in range(STEPS):
         found = stream.update(x[:, t] if static is None else [x[:, t], static])
         if t + 1 in prefixes:
-            wanted = model(x[:, : t + 1] if static is None else [x[:, : t + 1], static])
+            wanted = predict(x[:, : t + 1] if static is None else [x[:, : t + 1], static])
             keras.tree.assert_same_structure(found, wanted)
             for a, b in zip(*map(keras.tree.flatten, (found, wanted)), strict=True):
                 b = ops.convert_to_numpy(b)

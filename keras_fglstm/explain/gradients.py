@@ -113,8 +113,8 @@ def attribute(
                     total[i, ..., j] += np.where(delta == 0, 0, gradient * delta)[0]
 
     baseline, prediction = both[:, 0, chosen], both[:, 1, chosen]
-    total = sum(v.sum(axis=tuple(range(1, v.ndim - 1)), dtype="float64") for v in values)
-    results = [*values, prediction, baseline, (total - (prediction - baseline)).astype("float32")]
+    summed = sum(v.sum(axis=tuple(range(1, v.ndim - 1)), dtype="float64") for v in values)
+    results = [*values, prediction, baseline, (summed - (prediction - baseline)).astype("float32")]
     *values, prediction, baseline, error = (r if chosen[1:] else r[..., 0] for r in results)
     if isinstance(x, dict) and not isinstance(graph.inputs, dict):
         nested = {spec.name: v for spec, v in zip(tree.flatten(graph.inputs), values, strict=True)}

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from keras import layers, ops
+from keras import layers
 
 import keras_fglstm as fg
 from keras_fglstm.data import simulate
@@ -31,7 +31,7 @@ def test_the_terms_add_up_to_the_logit_after_every_step(model):
     assert found.series.shape == (4, 6, 3, 2) and found.static.shape == (4, 3, 2)
     for t in range(6):
         history = np.where(np.arange(6)[:, None] <= t, X, np.nan)
-        risk = ops.convert_to_numpy(model([history, STATIC]))
+        risk = model.predict_on_batch([history, STATIC])
         np.testing.assert_allclose(found.logit[:, t], np.log(risk / (1 - risk)), atol=1e-5)
 
 
