@@ -234,6 +234,7 @@ class Cohort:
             )
         # A hash, unlike a random generator, gives the same order in every NumPy release.
         order = np.argsort([hashlib.sha256(f"{seed} {p}".encode()).hexdigest() for p in patients])
+        classes = []
         if stratify:
             if self.y is None or self.y.ndim != 1:
                 raise ValueError(
@@ -241,6 +242,7 @@ class Cohort:
                     f"Received: y.shape={getattr(self.y, 'shape', None)}."
                 )
             positive = np.bincount(patient, self.y > 0)[order] > 0
+            classes = [order[positive], order[~positive]]
             position = np.empty(count)
             for group in (positive, ~positive):
                 position[group] = (np.arange(group.sum()) + 0.5) / max(1, group.sum())
@@ -250,6 +252,11 @@ class Cohort:
             sizes[sizes.argmax()] -= 1
         part = np.empty(count, int)
         part[order] = np.repeat(np.arange(parts), sizes)
+        for members in classes:  # rounding can leave a small part without the rarer class
+            if len(members) >= parts:
+                for empty in np.setdiff1d(range(parts), part[members]):
+                    fullest = np.bincount(part[members]).argmax()
+                    part[members[part[members] == fullest][-1]] = empty
         return part[patient]
 
 

@@ -172,3 +172,9 @@ def test_the_data_package_imports_no_optional_dependency():
         "print({'duckdb', 'pyarrow', 'tqdm', 'keras', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_stratified_folds_each_get_both_classes_when_there_are_enough():
+    for count in range(10, 30):
+        cohort = Cohort(np.zeros((count, 1, 1)), y=np.arange(count) < 5)
+        assert [test.y.sum() for _, test in cohort.folds(5, stratify=True)] == [1] * 5
