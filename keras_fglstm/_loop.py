@@ -168,8 +168,9 @@ def _backward(plan: _Plan, job: Job, kept: tuple, upstream: tuple) -> tuple:
         block = _along(lambda x: backend.read(x, i), job)
         d_outputs = d_states + _read(d_recorded, i)
 
-        def weighted(*arguments: tuple) -> Tensor:
-            states, history = _advance(plan, Job(*arguments, *block[3:]), i * plan.block)
+        def weighted(weights: tuple, states: tuple, inputs: tuple) -> Tensor:
+            varied = block._replace(weights=weights, states=states, inputs=inputs)
+            states, history = _advance(plan, varied, i * plan.block)
             return sum(ops.sum(y * d) for y, d in zip(states + history, d_outputs, strict=True))
 
         more, d_states, d_block = ops.grad(weighted, (0, 1, 2))(

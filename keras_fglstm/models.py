@@ -165,7 +165,7 @@ def recommended(
     """Build our best model for a binary outcome, adapted and compiled.
 
     It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
-    head, and a sparse network on `Summaries` of each feature. It reads only the past, so it streams.
+    head, and a sparse network on `Summaries` of each feature. It reads only the past.
 
     The learning rate falls to almost 0 over 15 epochs of batches of 64, so fit it that way. More
     epochs change little.

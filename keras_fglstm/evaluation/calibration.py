@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.isotonic import IsotonicRegression
 
-from keras_fglstm._extras import needs
 from keras_fglstm.evaluation import _inputs
 from keras_fglstm.evaluation.metrics import logit
 
@@ -83,10 +85,6 @@ def _checked(risk: ArrayLike) -> np.ndarray:
 
 class _Logistic:
     def __init__(self, y: np.ndarray, risk: np.ndarray) -> None:
-        with needs("stats"):
-            from scipy.optimize import minimize
-            from scipy.special import expit
-
         # Platt's softened targets keep the line finite when the risks separate the classes.
         target = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
         x = logit(risk)
@@ -109,9 +107,6 @@ class _Logistic:
 
 class _Isotonic:
     def __init__(self, y: np.ndarray, risk: np.ndarray) -> None:
-        with needs("stats"):
-            from sklearn.isotonic import IsotonicRegression
-
         curve = IsotonicRegression().fit(risk, y)
         self.risks, self.corrected = curve.X_thresholds_, curve.y_thresholds_
 

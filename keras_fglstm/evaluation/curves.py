@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import precision_recall_curve, roc_curve
 
-from keras_fglstm._extras import needs
 from keras_fglstm.evaluation import page
 
 
@@ -17,10 +18,6 @@ def net_benefit(y: np.ndarray, risk: np.ndarray, thresholds: np.ndarray) -> np.n
 
 def curves(y: np.ndarray, risks: Mapping[str, np.ndarray]) -> str:
     """Draw the four curves for boolean `y` and each model's risks, as a part of a page."""
-    with needs("stats"):
-        from sklearn.calibration import calibration_curve
-        from sklearn.metrics import precision_recall_curve, roc_curve
-
     rate = y.mean()
     thresholds = np.linspace(0, min(0.95, 5 * rate), 101)[1:]
     bins = int(np.clip(len(y) // 20, 2, 10))

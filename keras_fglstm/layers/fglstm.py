@@ -90,7 +90,7 @@ class FGLSTMCell(Cell):
             )
         self._column_ids = np.resize(self._ids, width)
         self._columns = np.lexsort((self._column_ids, self._sizes[self._column_ids]))
-        self.kernels = []
+        self.kernels: list[keras.Variable] = []
         for size, count in zip(*np.unique(self._sizes, return_counts=True), strict=True):
             shape = (int(size) * width // features, 4 * k * int(count))
             name = f"kernel_{len(self.kernels)}" if self.kernels else "kernel"

@@ -66,6 +66,10 @@ class MaskedDense(keras.layers.Dense):
         ```
     """
 
+    kernel_initializer: Any
+    kernel_regularizer: Any
+    kernel_constraint: Any
+
     def __init__(self, units: int, mask: ArrayLike, *args: Any, **kwargs: Any) -> None:
         super().__init__(units, *args, **kwargs)
         self.connectivity = ConnectivityMask(mask)
