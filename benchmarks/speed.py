@@ -95,7 +95,7 @@ def measure(backend, args):
             yield "shapes", label, (einsum, ours)
     if "footprint" in args.sections:
         cases = {"The paper's size": paper, "batch=256": Case(batch=256)}
-        if backend != "torch":  # which needs about 10 GB for each of these
+        if backend != "torch":  # where each of these takes many seconds a step
             cases |= {f"{k}={n}": Case(**{k: n}) for k, n in [("steps", 1440), ("groups", 1000)]}
             cases["batch=640"] = Case(batch=640)
         for label, case in cases.items():

@@ -13,6 +13,10 @@ from keras import ops, tree
 Tensor: TypeAlias = Any
 NAME = keras.backend.backend()
 COMPILES = NAME in ("tensorflow", "jax")
+# The state values of one loop. TensorFlow gives each loop a core, whose own cache it should fit.
+# JAX spreads one loop over all cores, so it should fit the cache that they share.
+SHARD = 14_000 if NAME == "tensorflow" else 140_000
+MANY_WEIGHTS = 20_000 if NAME == "tensorflow" else 100_000  # from here, blocks of steps pay
 
 if NAME == "tensorflow":
     import tensorflow as tf
@@ -33,11 +37,25 @@ def exporting() -> bool:
     )
 
 
+def on_cpu() -> bool:
+    """Whether the loops will run compiled on a CPU, which their sizes are tuned for."""
+    if NAME == "tensorflow":
+        return not tf.config.get_visible_devices("GPU") and not exporting()
+    return NAME == "jax" and jax.default_backend() == "cpu" and not exporting()
+
+
 def lanes() -> int:
     """How many independent loops run at once. Only TensorFlow on a CPU overlaps them."""
-    if NAME != "tensorflow" or tf.config.get_visible_devices("GPU") or exporting():
-        return 1
-    return os.cpu_count() or 1
+    return (os.cpu_count() or 1) if NAME == "tensorflow" and on_cpu() else 1
+
+
+def fastest(activation: Callable) -> Callable:
+    """The same function, in the form that XLA computes fastest."""
+    return _sigmoid if COMPILES and activation is keras.activations.sigmoid else activation
+
+
+def _sigmoid(z: Tensor) -> Tensor:
+    return 0.5 * ops.tanh(0.5 * z) + 0.5
 
 
 def compiled(function: Callable, xla: bool = True) -> Callable:

@@ -7,13 +7,17 @@ number of steps can depend on the data.
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import keras
 from keras import ops, tree
 
 from keras_fglstm import _backend as backend
 from keras_fglstm._backend import Tensor
+
+EAGER_VALUES = 30_000_000  # states over all steps, above which PyTorch recomputes to save memory
 
 
 class Job(NamedTuple):
@@ -63,7 +67,10 @@ def scan(
         return tuple(_forward(plan, job)[0] for job in jobs)
 
     # Longer blocks keep fewer states and add up weight gradients less often, but compile slower.
-    if sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights)) > 100_000:
+    if (
+        sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights))
+        > backend.MANY_WEIGHTS
+    ):
         plan = plan._replace(block=4 if training and first.shape[-1] == 1 else 2)
     steps, size = ops.shape(first)[0], backend.capacity(first, plan.block)
     padded = not (isinstance(size, int) and size == steps)
@@ -107,8 +114,16 @@ def _advance(plan: _Plan, job: Job, start: Tensor) -> tuple[tuple, tuple]:
 
 def _eager(plan: _Plan, job: Job) -> tuple[tuple, tuple]:
     """The loop for PyTorch, which differentiates it without help."""
-    length = max(int(ops.max(job.ends[0])), 1) if job.ends else None
-    return _advance(plan, _along(lambda x: x[:length], job), 0)
+    length = max(int(ops.max(job.ends[0])), 1) if job.ends else len(job.inputs[0])
+    job = _along(operator.itemgetter(slice(length)), job)
+    if length * math.prod(job.states[0].shape) < EAGER_VALUES:
+        return _advance(plan, job, 0)
+    states, parts = job.states, []
+    for start in range(0, length, 16):
+        part = _along(operator.itemgetter(slice(start, start + 16)), job)._replace(states=states)
+        states, recorded = keras.remat(functools.partial(_advance, plan, part, start))()
+        parts.append(recorded)
+    return states, tuple(ops.concatenate(list(p)) for p in zip(*parts, strict=True))
 
 
 def _blocks(size: int, x: Tensor) -> Tensor:

@@ -232,8 +232,9 @@ def _bent(x: Tensor) -> Tensor:
 def _head(x: Tensor, penalty: float, dropout: float) -> Tensor:
     small = keras.initializers.VarianceScaling(0.25)
     x = keras.layers.Dense(
-        64, "gelu", kernel_initializer=small, kernel_regularizer=keras.regularizers.L1(penalty)
+        64, kernel_initializer=small, kernel_regularizer=keras.regularizers.L1(penalty)
     )(x)
+    x = ops.gelu(x, approximate=True)  # ONNX's converter cannot write the exact one
     return keras.layers.Dense(1)(keras.layers.Dropout(dropout)(x))
 
 

@@ -91,7 +91,7 @@ class Cell(keras.layers.Layer):
         """A hashable `f(weights, inputs, h to feed back, states)` that gives the new states."""
         raise NotImplementedError
 
-    def split(self, whole: Job) -> list[Job]:
+    def split(self, whole: Job, training: bool) -> list[Job]:
         """Add the weights to a job over all units, and cut it into independent jobs."""
         raise NotImplementedError
 
@@ -128,7 +128,7 @@ class Cell(keras.layers.Layer):
         step = _Regularized(
             self.equations(), self.zoneout, self.recurrent_dropout if training else 0.0, self.zoned
         )
-        jobs = self.split(whole)
+        jobs = self.split(whole, training)
         results: tuple
         # Stays never interact either, so a lone large job is halved to give a second core work.
         stays = inputs.shape[1] or 64

@@ -18,8 +18,6 @@ from keras_fglstm.layers.cell import Cell
 from keras_fglstm.layers.groups import Groups, group_ids
 from keras_fglstm.layers.recurrent import Recurrent
 
-SHARD = 14_000  # state values in a loop whose working set still fits a core's cache
-
 
 @dataclass(frozen=True)
 class _Equations:
@@ -108,15 +106,15 @@ class FGLSTMCell(Cell):
         return ops.where(forget, 1.0, bias) if self.unit_forget_bias else bias
 
     def equations(self) -> _Equations:
-        return _Equations(self.recurrent_activation, self.activation)
+        return _Equations(backend.fastest(self.recurrent_activation), self.activation)
 
-    def split(self, whole: Job) -> list[Job]:
+    def split(self, whole: Job, training: bool) -> list[Job]:
         k, p = self.units_per_group, self.number_of_groups
         (x,) = whole.inputs
         steps, _, batch = ops.shape(x)
         bias = ops.zeros((4 * self.units,), x.dtype) if self.bias is None else self.bias
         kernels = [_stacked(kernel, 4 * k) for kernel in self.kernels]
-        shards = [self._shards(kernel.shape[0], x.shape[-1]) for kernel in kernels]
+        shards = [self._shards(kernel.shape[0], x.shape[-1], training) for kernel in kernels]
         counts = [count for shard in shards for count in shard]
         kernels = [part for pair in zip(kernels, shards, strict=True) for part in _cut(*pair)]
 
@@ -143,12 +141,13 @@ class FGLSTMCell(Cell):
             for i, kernel in enumerate(kernels)
         ]
 
-    def _shards(self, groups: int, batch: int | None) -> list[int]:
+    def _shards(self, groups: int, batch: int | None, training: bool) -> list[int]:
         """How many of `groups` go into each loop."""
-        if (lanes := backend.lanes()) == 1:
+        if not backend.on_cpu():
             return [groups]
-        values = groups * self.units_per_group * (batch or 64)
-        loops = min(lanes * math.ceil(values / SHARD / lanes), groups, values // 2_000, 64)
+        values, lanes = groups * self.units_per_group * (batch or 64), backend.lanes()
+        room = backend.SHARD * (1 if training else 3)  # a gradient needs more of the cache
+        loops = min(lanes * math.ceil(values / room / lanes), groups, values // 2_000, 64)
         return [len(part) for part in np.array_split(range(groups), max(loops, 1))]
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:

@@ -94,9 +94,9 @@ class GRUDCell(Cell):
         return ops.concatenate([x, self.drop(m, self.dropout) * (1 - self.dropout), d], axis=-1)
 
     def equations(self) -> _Equations:
-        return _Equations(self.recurrent_activation, self.activation)
+        return _Equations(backend.fastest(self.recurrent_activation), self.activation)
 
-    def split(self, whole: Job) -> list[Job]:
+    def split(self, whole: Job, training: bool) -> list[Job]:
         u_zr, u_c = ops.split(self.recurrent_kernel, [2 * self.units], axis=1)
         bias = ops.zeros((3 * self.units,), u_c.dtype) if self.bias is None else self.bias
         matrices = (self.kernel, u_zr, u_c, self.hidden_decay)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import ops
 
-from keras_fglstm import FGLSTM, FGLSTMCell, group_mask
+from keras_fglstm import FGLSTM, FGLSTMCell, _backend, _loop, group_mask
 
 pytestmark = pytest.mark.backends
 array = ops.convert_to_numpy
@@ -67,6 +67,16 @@ def test_outputs_and_gradients_equal_a_masked_lstm(units, groups, width, stays, 
     found = layer.cell.dense_weights()
     for ours, theirs, pattern in zip(found, expected_by_weights, allowed, strict=False):
         close(ours, array(theirs) * pattern)
+
+
+def test_the_paths_for_very_large_inputs_give_the_same(monkeypatch):
+    x, mask = sample(8, stays=64, steps=40)
+    layer, mask = FGLSTM(16, 4, zoneout=0.2, return_sequences=True), ops.convert_to_tensor(mask)
+    layer.build(x.shape)
+    expected = gradients(layer, x, mask=mask)
+    monkeypatch.setattr(_backend, "SHARD", 500)
+    monkeypatch.setattr(_loop, "EAGER_VALUES", 0)
+    keras.tree.map_structure(close, gradients(layer, x, mask=mask), expected)
 
 
 @pytest.mark.parametrize(
