@@ -1,5 +1,6 @@
 """From a user's own event table to a cohort."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -18,6 +19,7 @@ from keras_fglstm.data.times import read_times
 from keras_fglstm.data.windows import MAX_GB, MICROSECONDS, Layout, Windows
 
 PATIENT_COLUMNS = ("patient_id", "subject_id", "patient", "patientid", "uniquepid")
+HOURS = r"hour|(^|[^a-z])(h|hr|hrs)($|[^a-z])"  # in the name of a time column
 # Dropping these is no part of windowing: the table is probably not as its owner thinks.
 FAULTS = ("events with no stay id", "events with no feature name", "events with no time")
 
@@ -33,6 +35,7 @@ def load_events(
     *,
     labels: Any = None,
     label: str | Sequence[str] | None = None,
+    positive: str | None = None,
     static: Any = None,
     patient: str | None = None,
     start: str | None = None,
@@ -59,6 +62,7 @@ def load_events(
             stays that have a label, with or without events.
         label: The label's column, or several, in `labels` or else in `static` or `source`.
             The default is the only column of `labels`, or the one called `label`.
+        positive: For labels that are text, the value that counts as 1, such as "Expired".
         static: A table of variables known at hour 0, or a list of such columns of `source`.
         patient: The column of patient ids, in any table. By default one called `patient_id`,
             `subject_id`, `patient` or `uniquepid` is taken.
@@ -104,7 +108,7 @@ def load_events(
             holder = label_view or _holder(views, "label", label_names[0])
             for name in label_names:
                 _holder([holder], "label", name)
-            y = variables.read_labels(stays, holder, label_names)
+            y = variables.read_labels(stays, holder, label_names, positive)
             labelled = ~np.isnan(y).any(axis=1)
             dropped["stays with no label"] += int((~labelled).sum())
             stays.keep(labelled)
@@ -131,7 +135,7 @@ def load_events(
                 known |= {"static": np.column_stack([*columns.values()])}
                 known |= {"static_features": list(columns)}
 
-        timed = _with_hours(stays, events, time, views, start)
+        timed, plain = _with_hours(stays, events, time, views, start)
         if feature is None and "name" in events and "value" in events:
             feature, value = "name", "value"
         if feature and value:
@@ -144,6 +148,8 @@ def load_events(
         if like is None:
             raise ValueError(f"{message} Check the stay ids, and that times are hours from 0.")
         warnings.warn(message, stacklevel=2)
+    if plain and not re.search(HOURS, time.lower()):
+        _check_unit(time, windows)
     for reason in FAULTS:
         if windows.dropped[reason]:
             warnings.warn(f"Left out {windows.dropped[reason]:,} {reason}.", stacklevel=2)
@@ -182,8 +188,10 @@ def _holder(views: list[View], argument: str, name: str) -> View:
     )
 
 
-def _with_hours(stays: Stays, events: View, time: str, views: list[View], start: str | None) -> str:
-    """SQL for the events with the columns `stay` and `hours`."""
+def _with_hours(
+    stays: Stays, events: View, time: str, views: list[View], start: str | None
+) -> tuple[str, bool]:
+    """SQL for the events with `stay` and `hours`, and whether the times were plain numbers."""
     times, table = read_times(events, time), stays.join(events)
     elapsed = times.sql
     if start is None and times.kind.startswith("timestamps"):
@@ -206,7 +214,21 @@ def _with_hours(stays: Stays, events: View, time: str, views: list[View], start:
         origins = events.db.put({"stay": np.arange(len(stays), dtype=np.int32), "origin": origin})
         table += f" LEFT JOIN {origins} USING (stay)"
         elapsed += " - origin::BIGINT"
-    return f"(SELECT *, ({elapsed}) / {MICROSECONDS} AS hours FROM {table})"
+    return (
+        f"(SELECT *, ({elapsed}) / {MICROSECONDS} AS hours FROM {table})",
+        times.kind == "numbers",
+    )
+
+
+def _check_unit(time: str, windows: Windows) -> None:
+    """Minutes or seconds that are read as hours put nearly every event past the horizon."""
+    late = windows.dropped["events after the horizon"]
+    if late > 9 * windows.events:
+        raise ValueError(
+            f"The unit of the times is unclear. Received: time={time!r}, which read as hours puts "
+            f"{late / (late + windows.events):.0%} of the events after the horizon. Give the unit, "
+            "as in Table(source, time_unit='minutes') or time_unit='hours'."
+        )
 
 
 def _long(
@@ -246,7 +268,9 @@ def _wide(
     columns: dict[str, Numbers] = {}
     wanted = None if layout.features is None else {*map(key, layout.features)}
     for name in view.others(*roles):
-        if wanted is None or key(name) in wanted:
+        if wanted is None and _is_row_id(view, name):
+            dropped[f"columns of row ids, such as {name!r}"] += 1
+        elif wanted is None or key(name) in wanted:
             columns[name] = read_numbers(view, name)
     texts = [
         name for name, numbers in columns.items() if variables.mostly_text(view, name, numbers)
@@ -275,6 +299,16 @@ def _wide(
         row = np.concatenate(rows)
         _add(windows, stay[row], hours[row], position.repeat([*map(len, rows)]), value)
     return windows
+
+
+def _is_row_id(view: View, name: str) -> bool:
+    """Whether a column named like an id holds another whole number in each of many rows."""
+    if not key(name).endswith("id"):
+        return False
+    whole = f"regexp_full_match({view[name]}::VARCHAR, '\\d+')"
+    counts = f"count(DISTINCT {view[name]}) FILTER ({whole}), count({view[name]})"
+    distinct, rows = view.db.rows(f"SELECT {counts} FROM {view.name}")[0]
+    return distinct == rows >= 100
 
 
 def _add(

@@ -23,18 +23,36 @@ def count_text(numbers: Numbers, name: str, dropped: Counter[str]) -> None:
         warnings.warn(f"Left out {numbers.texts:,} {reason}.", stacklevel=4)
 
 
-def read_labels(stays: Stays, view: View, names: Sequence[str]) -> np.ndarray:
+def read_labels(
+    stays: Stays, view: View, names: Sequence[str], positive: str | None = None
+) -> np.ndarray:
     """`(stays, labels)`, NaN where a stay has none."""
     columns = []
     for name in names:
+        if positive is not None:
+            columns.append(_equal_to(stays, view, name, str(positive)))
+            continue
         numbers = read_numbers(view, name)
         if numbers.texts:
             raise ValueError(
                 "Labels must be numbers, true and false, or yes and no. Received: "
-                f"{numbers.examples} in column {name!r} of {view.where}. Recode them as 0 and 1."
+                f"{numbers.examples} in column {name!r} of {view.where}. "
+                "Name the outcome to predict with positive=."
             )
         columns.append(_floats(stays, view, name, numbers))
     return np.column_stack(columns)
+
+
+def _equal_to(stays: Stays, view: View, name: str, positive: str) -> np.ndarray:
+    text = f"CASE WHEN NOT {is_missing(f'{view[name]}::VARCHAR')} THEN {_text(view, name)} END"
+    values = stays.values(view, name, text)
+    found = sorted({value for value in values if value is not None})
+    if key(positive) not in map(key, found):
+        raise ValueError(
+            f"`positive` must be a value of column {name!r} of {view.where}, such as {found[:5]}. "
+            f"Received: positive={positive!r}."
+        )
+    return np.array([np.nan if v is None else key(v) == key(positive) for v in values], float)
 
 
 def read_patients(stays: Stays, view: View, name: str) -> np.ndarray:

@@ -70,12 +70,13 @@ def plot_importance(
 
     Args:
         attributions: `(stays, steps, features)` or, already summed over steps, `(stays, features)`.
-            A dict of them compares models.
+            For `[series, static]`, the static variables follow the features. A dict of any of
+            these compares models.
         features: The names of the columns.
         show: The features to draw, or how many of the most important.
     """
     given = attributions if isinstance(attributions, Mapping) else {"": attributions}
-    totals = {name: np.sum(a, axis=1) if np.ndim(a) == 3 else a for name, a in given.items()}
+    totals = {name: _totals(a) for name, a in given.items()}
     models = _named(totals, "attributions", "(stays, steps, features)", 2)
     sizes = np.array([abs(a).mean(axis=0) for a in models.values()])
     names = _names(features, sizes.shape[1])
@@ -154,6 +155,12 @@ def plot_risk(risk: Named, hours: ArrayLike | None = None, threshold: float | No
     ax.set(xlabel=unit, ylabel="Predicted risk", ylim=(0, 1))
     _legend(ax, lines, list(curves))
     return figure
+
+
+def _totals(attributions: Any) -> Any:
+    if isinstance(attributions, list | tuple) and [*map(np.ndim, attributions)] == [3, 2]:
+        return np.hstack([*map(_totals, attributions)])
+    return np.sum(attributions, axis=1) if np.ndim(attributions) == 3 else attributions
 
 
 def _subplots(size: tuple[float, float], *grid: int, **options: Any) -> Any:

@@ -225,3 +225,29 @@ def test_the_hourly_eicu_tables_equal_pandas(data_dir):
     assert_allclose(cohort.x, expected.reshape(1367, 24, 48), rtol=1e-6, atol=1e-6)
     labels = pd.read_parquet(tables["labels"]).set_index("stay_id").label
     assert_array_equal(cohort.y, labels[cohort.stay_ids])
+
+
+def test_text_labels_with_a_positive_value():
+    labels = {"id": [2, 10, 11, 12], "status": ["Alive", " expired", "NA", ""]}
+    cohort = load(LONG, labels=labels, positive="Expired")
+    assert (cohort.stay_ids.tolist(), cohort.y.tolist()) == ([2, 10], [0, 1])
+    with pytest.raises(ValueError, match="with positive="):
+        load(LONG, labels=labels)
+    with pytest.raises(ValueError, match=r"Alive.*positive='dead'"):
+        load(LONG, labels=labels, positive="dead")
+
+
+def test_minutes_are_not_silently_read_as_hours():
+    table = {"id": [1] * 40, "offset": np.arange(40) * 3, "HR": np.arange(40.0)}
+    with pytest.raises(ValueError, match="time_unit='minutes'"):
+        load(table, time="offset")
+    cohort = load(Table(table, time_unit="minutes"), time="offset")
+    assert cohort.x.ravel().tolist() == [9.5, 29.5]
+    assert load(Table(table, time_unit="hours"), time="offset").x[0, 0, 0] == 0
+
+
+def test_a_column_of_row_ids_is_no_feature():
+    rows = np.arange(200)
+    table = {"id": rows % 2, "hours": rows / 100, "rowid": rows, "fluid": rows % 7}
+    assert load(table).features == ["fluid"]
+    assert load(table, features=["rowid"]).features == ["rowid"]

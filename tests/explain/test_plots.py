@@ -41,6 +41,11 @@ def test_importance_is_the_size_of_a_stays_total():
     assert [bar.get_width() for bar in ax.patches] == pytest.approx([0.2, 0.1, 0.01])
 
 
+def test_importance_takes_what_a_model_with_statics_gives():
+    ax = explain.plot_importance([A[None], np.float32([[-5]])], [*NAMES, "age"]).axes[0]
+    assert (ax.get_yticklabels()[0].get_text(), ax.patches[0].get_width()) == ("age", 5)
+
+
 def test_decay_is_drawn_in_hours():
     grouping, grud = fg.FeatureGrouping(deltas=True), fg.GRUD(2)
     grouping.adapt(X[None])
