@@ -2,6 +2,7 @@
 
 tests/fixtures/stream-v1 holds a model with every kind of state that a stream keeps, its stream
 after four steps of three simulated stays, and the stays with the model's risk after each step.
+recommended-v1 holds the same for the recommended model, and layers-v1 a model of the other layers.
 Never write these files again: add a folder beside them when the format changes.
 """
 
@@ -14,17 +15,22 @@ import pytest
 from keras_fglstm import Stream
 
 pytestmark = [pytest.mark.backends, pytest.mark.filterwarnings("ignore:.*not support masking")]
-FOLDER = Path(__file__).parent / "fixtures" / "stream-v1"
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture(scope="module", params=["stream-v1", "recommended-v1"])
+def folder(request):
+    return FIXTURES / request.param
 
 
 @pytest.fixture(scope="module")
-def model():
-    return keras.models.load_model(FOLDER / "model.keras")
+def model(folder):
+    return keras.models.load_model(folder / "model.keras")
 
 
 @pytest.fixture(scope="module")
-def stays():
-    with np.load(FOLDER / "stays.npz") as file:
+def stays(folder):
+    with np.load(folder / "stays.npz") as file:
         return dict(file)
 
 
@@ -33,9 +39,15 @@ def test_a_stored_model_predicts_as_it_did(model, stays):
     np.testing.assert_allclose(risk, stays["risk"][:, -1], atol=1e-5)
 
 
-def test_a_stored_stream_goes_on_as_it_did(model, stays):
-    stream = Stream.load(FOLDER / "state.npz", model)
+def test_a_stored_stream_goes_on_as_it_did(folder, model, stays):
+    stream = Stream.load(folder / "state.npz", model)
     assert list(stream.state) == ["bed 1", 2, "3"]
     for t in range(4, 7):
         risk = stream.update([stays["x"][:, t], stays["static"]], list(stream.state))
         np.testing.assert_allclose(risk, stays["risk"][:, t], atol=1e-5)
+
+
+def test_the_other_stored_layers_compute_as_they_did():
+    model = keras.models.load_model(FIXTURES / "layers-v1" / "model.keras")
+    with np.load(FIXTURES / "layers-v1" / "stays.npz") as stays:
+        np.testing.assert_allclose(model.predict_on_batch(stays["x"]), stays["y"], atol=1e-5)
