@@ -273,12 +273,11 @@ def add(
     """Window the columns stay, hours, feature and value, less what is late or impossible."""
     stay, hours, feature, value = (events[name] for name in ("stay", "hours", "feature", "value"))
     low, high = np.array([LIMITS.get(name, (-np.inf, np.inf)) for name in windows.features]).T
-    late = hours > stays["discharge_hours"][stay]
-    impossible = ~late & ((value < low[feature]) | (value > high[feature]))
-    windows.dropped["events after discharge from the unit"] += int(late.sum())
-    windows.dropped["impossible values"] += int(impossible.sum())
-    keep = ~late & ~impossible
-    windows.add(stay[keep], hours[keep], feature[keep], value[keep])
+    faults = {
+        "events after discharge from the unit": hours > stays["discharge_hours"][stay],
+        "impossible values": (value < low[feature]) | (value > high[feature]),
+    }
+    windows.add(stay, hours, feature, value, faults)
 
 
 def finish(windows: Windows, stays: Mapping[str, np.ndarray], metadata: Sequence[str]) -> Cohort:
