@@ -7,6 +7,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -154,7 +155,8 @@ def main():
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.worker:
-        multiprocessing.set_forkserver_preload(["contenders"])
+        if not shutil.which("nvidia-smi"):  # CUDA does not survive a fork
+            multiprocessing.set_forkserver_preload(["contenders"])
         for row in measure(args.worker, args):
             print(json.dumps(row), flush=True)
         return
@@ -162,7 +164,8 @@ def main():
     for backend in args.backends:
         command = [sys.executable, *sys.argv, "--worker", backend]
         # The forkserver ignores this script's folder unless it is on the path from the start.
-        env = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": str(Path(__file__).parent)}
+        path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
+        env = os.environ | {"KERAS_BACKEND": backend, "PYTHONPATH": path}
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as worker:
             for section, label, value in map(json.loads, worker.stdout):
                 print(f"{backend}: {label}: {cell(value)}", file=sys.stderr)

@@ -9,6 +9,8 @@ import time
 
 import torch
 
+device = "cuda" if torch.cuda.is_available() else "cpu"
+torch.set_default_device(device)
 x, y = torch.rand(64, 144, 200), torch.arange(64) % 2
 if sys.argv[1] == "lstm":
     model = torch.nn.ModuleList(
@@ -20,7 +22,7 @@ if sys.argv[1] == "lstm":
 else:
     from pypots.classification import GRUD
 
-    model = GRUD(144, 100, 2, 187, device="cpu", verbose=False).model.train()
+    model = GRUD(144, 100, 2, 187, device=device, verbose=False).model.train()
     values, deltas = (half.contiguous() for half in x.chunk(2, dim=-1))
     batch = {"X": values, "X_filledLOCF": values, "deltas": deltas, "y": y}
     batch |= {"missing_mask": (values < 0.1).float(), "empirical_mean": torch.zeros(64, 100)}
@@ -33,7 +35,8 @@ optimizer, times = torch.optim.Adam(model.parameters()), []
 for _ in range(13):
     start = time.perf_counter()
     optimizer.zero_grad()
-    loss().backward()
+    (value := loss()).backward()
     optimizer.step()
+    value.item()  # waits for a GPU
     times.append(time.perf_counter() - start)
 print(1000 * min(statistics.median(times[i : i + 4]) for i in (1, 5, 9)))

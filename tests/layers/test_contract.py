@@ -93,9 +93,10 @@ def test_states_carry_a_sequence_on(make, x):
 
 def test_a_stateful_layer_trains(make, x):
     model = keras.Sequential([keras.Input(batch_shape=x.shape), make(stateful=True)])
-    model.compile("adam", "mse")
+    # A rate at which learning outweighs the drift of the state that carries over.
+    model.compile(keras.optimizers.Adam(0.05), "mse")
     history = model.fit(x, np.ones((4, 4)), batch_size=4, epochs=10, verbose=0).history["loss"]
-    assert history[-1] < history[1]
+    assert history[-1] < 0.8 * history[1]
 
 
 def test_the_mask_arrives_beside_an_initial_state(make, raw, grouping, x, mask):

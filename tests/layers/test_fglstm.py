@@ -206,7 +206,7 @@ def test_recurrent_dropout_keeps_or_drops_a_unit_for_the_whole_stay():
     found, outcomes = array(layer(x, training=True))[:, 0], []
     kernel, recurrent, bias = (array(w) for w in layer.weights)
     for scale in (0, 1 / 0.75):
-        lstm = keras.layers.LSTM(1)
+        lstm = keras.layers.LSTM(1, use_cudnn=False)  # cuDNN is not exact to 1e-6
         lstm.build(x.shape)
         lstm.cell.set_weights([kernel, recurrent * scale, bias])
         outcomes.append(np.isclose(found, array(lstm(x[:1]))[0], atol=1e-6, rtol=0))

@@ -1,7 +1,6 @@
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import ops
 
 from keras_fglstm import (
@@ -141,6 +140,7 @@ def test_adapt_takes_batched_datasets(x):
             return (x[2 * i : 2 * i + 2], np.ones(2)), np.ones(2)
 
     expected = adapted(FeatureGrouping(), x).get_weights()
+    tf = pytest.importorskip("tensorflow")
     dataset = tf.data.Dataset.from_tensor_slices((x, np.ones(4))).batch(3)
     for data in (dataset, Batches(), iter([x[:1], x[1:]]), ops.convert_to_tensor(x), x.tolist()):
         found = adapted(FeatureGrouping(), data).get_weights()
@@ -150,6 +150,7 @@ def test_adapt_takes_batched_datasets(x):
 @pytest.mark.parametrize("make", [lambda: FeatureGrouping(deltas=True), PercentileEmbedding])
 def test_the_layers_work_in_tf_data(x, make):
     layer = adapted(make(), x)
+    tf = pytest.importorskip("tensorflow")
     dataset = tf.data.Dataset.from_tensor_slices(x).batch(2).map(layer)
     close(layer(x), np.concatenate(list(dataset)))
 

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -47,6 +48,8 @@ def test_a_saved_model_loads_in_a_new_process_on_another_backend(tmp_path):
     model.save(tmp_path / "model.keras")
     np.save(tmp_path / "x.npy", x)
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.backend.backend()]
+    if not importlib.util.find_spec(other):
+        pytest.skip(f"{other} is not installed")
     command, env = [sys.executable, "-c", LOAD, tmp_path], os.environ | {"KERAS_BACKEND": other}
     result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.stdout.split() == [other], result.stderr
