@@ -19,7 +19,7 @@ import numpy as np
 from keras_fglstm import FGLSTM, FeatureGrouping, models
 from keras_fglstm.batches import Batches
 from keras_fglstm.data import load_mimic3
-from keras_fglstm.data.mimic3_items import PAPER_FEATURES
+from keras_fglstm.data.databases.mimic3_items import PAPER_FEATURES
 
 START = datetime(2150, 1, 1)
 PATTERNS = 64

@@ -4,7 +4,7 @@ import mimic3_paper as paper
 import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
-from keras_fglstm.data.labels import ICD9_GROUPS
+from keras_fglstm.data.databases.mimic3_labels import ICD9_GROUPS
 from keras_fglstm.evaluation import score
 from keras_fglstm.models import ABLATIONS, PAPER_MODELS
 

@@ -1,16 +1,25 @@
-"""Keras layers and tools for irregular, mostly missing time series."""
+"""Keras layers and tools for irregular, mostly missing time series.
 
-from keras_fglstm.layers.ensemble import MeanLogit
-from keras_fglstm.layers.fglstm import FGLSTM, FGLSTMCell
-from keras_fglstm.layers.groups import group_mask
-from keras_fglstm.layers.grud import GRUD, GRUDCell
-from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
-from keras_fglstm.preprocessing.grouping import FeatureGrouping
-from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
-from keras_fglstm.preprocessing.percentile import PercentileEmbedding
-from keras_fglstm.preprocessing.static import StaticFeatures
-from keras_fglstm.preprocessing.summaries import Summaries, Winsorize
-from keras_fglstm.streaming import Stream
+The names here are imported on first use, so that `data` and `evaluation` work without Keras.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from keras_fglstm import _registration
+
+if TYPE_CHECKING:
+    from keras_fglstm.layers.ensemble import MeanLogit
+    from keras_fglstm.layers.fglstm import FGLSTM, FGLSTMCell
+    from keras_fglstm.layers.groups import group_mask
+    from keras_fglstm.layers.grud import GRUD, GRUDCell
+    from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
+    from keras_fglstm.preprocessing.grouping import FeatureGrouping
+    from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
+    from keras_fglstm.preprocessing.percentile import PercentileEmbedding
+    from keras_fglstm.preprocessing.static import StaticFeatures
+    from keras_fglstm.preprocessing.summaries import Summaries, Winsorize
+    from keras_fglstm.streaming import Stream
 
 __all__ = [
     "FGLSTM",
@@ -32,3 +41,17 @@ __all__ = [
     "Winsorize",
     "group_mask",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    modules = (import_module(f"{__name__}.{part}") for part in (*_registration.LAYERS, "streaming"))
+    return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+_registration.register_with_keras()

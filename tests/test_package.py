@@ -22,6 +22,33 @@ def test_importing_the_package_loads_no_optional_dependency():
     assert not loaded & {"duckdb", "matplotlib", "keras_tuner", "sklearn", "tqdm"}
 
 
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "keras_fglstm, keras",
+        "keras_fglstm.data, tensorflow, keras",
+        "keras_fglstm.layers.fglstm, keras",
+        "keras_fglstm.models, keras",
+    ],
+)
+def test_a_saved_model_opens_whatever_was_imported_first(imports):
+    path = Path(__file__).parent / "fixtures" / "layers-v1" / "model.keras"
+    code = f"import {imports}; print(type(keras.saving.load_model({str(path)!r})).__name__)"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout.split() == ["Functional"], result.stderr
+
+
+def test_data_and_evaluation_import_without_keras():
+    code = (
+        "import sys, keras_fglstm.data\n"
+        "print(*{'duckdb', 'pyarrow', 'tqdm', 'matplotlib'} & set(sys.modules))\n"
+        "import keras_fglstm.evaluation\n"
+        "keras_fglstm.data.load_events({'id': [1], 'hours': [1], 'hr': [80]})\n"
+        "print(*{'keras', 'tensorflow', 'jax', 'torch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n\n"
+
+
 def test_a_missing_extra_names_the_install_command():
     with pytest.raises(ImportError, match=r'no_such.*pip install "\.\[plot\]"'), needs("plot"):
         import no_such_module  # noqa: F401

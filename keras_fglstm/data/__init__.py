@@ -1,15 +1,15 @@
 """From event tables and public ICU databases to a `Cohort` in the raw layout."""
 
 from keras_fglstm.data.cohort import Cohort
-from keras_fglstm.data.eicu import load_eicu
+from keras_fglstm.data.databases.eicu import load_eicu
+from keras_fglstm.data.databases.meds import load_meds
+from keras_fglstm.data.databases.mimic3 import load_mimic3
+from keras_fglstm.data.databases.mimic4 import load_mimic4
+from keras_fglstm.data.databases.physionet2012 import load_physionet2012
 from keras_fglstm.data.events import load_events
-from keras_fglstm.data.meds import load_meds
-from keras_fglstm.data.mimic3 import load_mimic3
-from keras_fglstm.data.mimic4 import load_mimic4
-from keras_fglstm.data.physionet2012 import load_physionet2012
 from keras_fglstm.data.simulation import simulate
 from keras_fglstm.data.summaries import summarize
-from keras_fglstm.data.table import Table
+from keras_fglstm.data.tables.table import Table
 
 __all__ = [
     "Cohort",

@@ -1,8 +1,6 @@
 """The stays of a study as arrays, and their division by patient."""
 
 import copy
-import hashlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
@@ -11,9 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keras_fglstm._extras import needs
-from keras_fglstm.data import storage
-
-PARTS = ("train", "validation", "test")
+from keras_fglstm.data import splitting, storage
+from keras_fglstm.data.report import describe
 
 
 class Cohort:
@@ -23,7 +20,8 @@ class Cohort:
     when its `.x` is first read, which `keras_fglstm.batches.Batches` never does.
 
     Attributes:
-        x: `(stays, steps, features)` float32, NaN where nothing was measured.
+        x: `(stays, steps, features)` float32, NaN where nothing was measured. A list of
+            `(steps, features)` arrays of unequal length is padded with NaN at the end.
         features: The names of the last axis of `x`.
         stay_ids: `(stays,)`.
         y: `(stays,)` or `(stays, labels)` float32, or None.
@@ -37,7 +35,11 @@ class Cohort:
         window_minutes: The length of one step.
         horizon_hours: The end of the last step.
         summed: The features that are added up in a window; the others are averaged.
+        units: The unit of each feature whose table stated one.
+        classes: The names of classes 0, 1 and so on, where the labels were text.
         dropped: What the loader left out, as counts by reason.
+        roles: What the loader took each column for, by table and column.
+        notes: What else the loader did, such as merging two spellings of a name.
     """
 
     def __init__(
@@ -55,9 +57,13 @@ class Cohort:
         window_minutes: float = 60,
         horizon_hours: float | None = None,
         summed: Sequence[str] = (),
+        units: Mapping[str, str] | None = None,
+        classes: Sequence[str] = (),
         dropped: Mapping[str, int] | None = None,
+        roles: Mapping[str, Mapping[str, str]] | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
-        self._tensor = np.asarray(x, np.float32)
+        self._tensor = _padded(x) if isinstance(x, list | tuple) else np.asarray(x, np.float32)
         self._rows: np.ndarray | None = None
         if self._tensor.ndim != 3:
             raise ValueError(
@@ -77,6 +83,9 @@ class Cohort:
         self.horizon_hours = float(horizon_hours or steps * window_minutes / 60)
         self.summed = list(summed)
         self.dropped = {reason: int(n) for reason, n in (dropped or {}).items() if n}
+        self.units, self.classes = dict(units or {}), list(classes)
+        self.roles = {table: dict(columns) for table, columns in (roles or {}).items()}
+        self.notes = list(notes)
         if len(self.features) != width:
             raise ValueError(
                 "A cohort needs one name for each feature. "
@@ -123,6 +132,7 @@ class Cohort:
         """The same stays, sharing this tensor, with other labels `(stays, ...)`."""
         other = copy.copy(self)
         other.y, other.label_names = np.asarray(y, np.float32), list(label_names)
+        other.classes = []
         other._check_lengths()
         return other
 
@@ -135,20 +145,26 @@ class Cohort:
     def split(
         self,
         seed: int | None = None,
-        fractions: Sequence[float] = (0.8, 0.1, 0.1),
+        fractions: Sequence[float] | None = None,
         stratify: bool = False,
     ) -> tuple["Cohort", ...]:
         """Divide the patients into training, validation and test cohorts.
 
-        The result depends on the patient ids and the seed, not on the order of the stays.
+        With no arguments, a dataset that has its own split gives that. Any other result depends
+        on the patient ids and the seed, not on the order of the stays.
 
         Args:
-            seed: None takes the dataset's own split if it has one, and otherwise seed 0.
-            fractions: The share of patients in each part.
-            stratify: Spread the patients with a positive label evenly over the parts.
+            seed: Another number gives another split. The default is 0.
+            fractions: The share of patients in each part. The default is `(0.8, 0.1, 0.1)`.
+            stratify: Spread each class evenly over the parts, or each decile of a label that is
+                an amount.
         """
-        if seed is None and "split" in self.metadata:
-            return tuple(self[self.metadata["split"] == part] for part in PARTS)
+        own = self.metadata.get("split", np.array([]))
+        # A part of the dataset's own split has none of its own.
+        if seed is None and fractions is None and not stratify and len(np.unique(own)) > 1:
+            splitting.check_own_split(own, self.patient_ids)
+            return tuple(self[own == part] for part in splitting.PARTS)
+        fractions = splitting.FRACTIONS if fractions is None else fractions
         if min(fractions) <= 0 or not np.isclose(sum(fractions), 1):
             raise ValueError(
                 f"The fractions must be positive and add up to 1. Received: fractions={fractions}."
@@ -166,17 +182,8 @@ class Cohort:
         return ((self[part != i], self[part == i]) for i in range(k))
 
     def report(self) -> str:
-        """The cohort's size and prevalence, and what the loader dropped and why."""
-        empty, measured = 0, 0
-        for x in self.chunks():
-            counts = (~np.isnan(x)).sum(axis=(1, 2))
-            empty, measured = empty + (counts == 0).sum(), measured + counts.sum()
-        share = measured / max(1, math.prod(self.shape))
-        lines = [repr(self), f"Measured: {share:.1%} of cells. Stays with no events: {empty:,}."]
-        if self.y is not None and self.y.ndim == 1 and len(self):
-            lines.append(f"Mean label: {self.y.mean():.3f}.")
-        lines.append("Dropped:" if self.dropped else "Dropped: nothing.")
-        return "\n".join(lines + [f"{n:>12,}  {reason}" for reason, n in self.dropped.items()])
+        """The cohort's size, each column's role, and what the loader merged or dropped."""
+        return describe(self)
 
     def plot_missingness(self, ax: Any = None) -> Any:
         """Draw the share of stays measured, by feature and window. Returns the figure."""
@@ -226,47 +233,31 @@ class Cohort:
 
     def _assign(self, fractions: Sequence[float], seed: int, stratify: bool) -> np.ndarray:
         """The part that each stay belongs to."""
-        patients, patient = np.unique(self.patient_ids, return_inverse=True)
-        count, parts = len(patients), len(fractions)
-        if count < parts:
+        if stratify and (self.y is None or self.y.ndim != 1):
             raise ValueError(
-                f"Each part needs a patient. Received: patients={count}, parts={parts}."
+                "Stratifying needs one label for each stay. "
+                f"Received: y.shape={getattr(self.y, 'shape', None)}."
             )
-        # A hash, unlike a random generator, gives the same order in every NumPy release.
-        order = np.argsort([hashlib.sha256(f"{seed} {p}".encode()).hexdigest() for p in patients])
-        classes = []
-        if stratify:
-            if self.y is None or self.y.ndim != 1:
-                raise ValueError(
-                    "Stratifying needs one label for each stay. "
-                    f"Received: y.shape={getattr(self.y, 'shape', None)}."
-                )
-            positive = np.bincount(patient, self.y > 0)[order] > 0
-            classes = [order[positive], order[~positive]]
-            position = np.empty(count)
-            for group in (positive, ~positive):
-                position[group] = (np.arange(group.sum()) + 0.5) / max(1, group.sum())
-            order = order[np.argsort(position, kind="stable")]
-        sizes = np.maximum(1, np.diff(np.round(np.cumsum([0, *fractions]) * count)).astype(int))
-        while sizes.sum() > count:
-            sizes[sizes.argmax()] -= 1
-        part = np.empty(count, int)
-        part[order] = np.repeat(np.arange(parts), sizes)
-        for members in classes:  # rounding can leave a small part without the rarer class
-            if len(members) >= parts:
-                for empty in np.setdiff1d(range(parts), part[members]):
-                    fullest = np.bincount(part[members]).argmax()
-                    part[members[part[members] == fullest][-1]] = empty
-        return part[patient]
+        return splitting.assign(self.patient_ids, fractions, seed, self.y if stratify else None)
 
 
-def split_names(patients: np.ndarray, seed: int) -> np.ndarray:
-    """The name of the part that `Cohort.split(seed)` gives each stay."""
-    names = np.empty(len(patients), "U10")
-    parts = Cohort(np.empty((len(patients), 1, 0)), patient_ids=patients).split(seed)
-    for name, part in zip(PARTS, parts, strict=True):
-        names[part.stay_ids] = name
-    return names
+def _padded(stays: Sequence[Any]) -> np.ndarray:
+    """One tensor of the `(steps, features)` arrays of several stays."""
+    if any(hasattr(stay, "columns") for stay in stays):
+        raise TypeError(
+            "A cohort takes arrays, and would not match the columns of frames by name. "
+            "Received: a list of frames. Pass it to load_events."
+        )
+    arrays = [np.asarray(stay, np.float32) for stay in stays]
+    if len({array.shape[1:] for array in arrays}) != 1 or arrays[0].ndim != 2:
+        raise ValueError(
+            "Each stay needs an array of shape (steps, features), with the same features. "
+            f"Received: shapes {sorted({array.shape for array in arrays})[:5]}."
+        )
+    x = np.full((len(arrays), max(map(len, arrays)), arrays[0].shape[1]), np.nan, np.float32)
+    for row, array in zip(x, arrays, strict=True):
+        row[: len(array)] = array
+    return x
 
 
 def _plain(values: ArrayLike) -> np.ndarray:

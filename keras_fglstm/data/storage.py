@@ -3,14 +3,14 @@
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
+
+from keras_fglstm._files import replacing
 
 FORMAT = "keras-fglstm cohort"
 VERSION = 1
@@ -22,20 +22,11 @@ FIELDS = (
     "horizon_hours",
     "summed",
     "dropped",
+    "units",
+    "classes",
+    "roles",
+    "notes",
 )
-
-
-@contextmanager
-def replacing(path: str | PathLike[str]) -> Iterator[Path]:
-    """Yield a file to write, which takes the place of `path` only once it is complete."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f"{target.name}.{uuid4().hex}.partial")
-    try:
-        yield partial
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write(

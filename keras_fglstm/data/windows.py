@@ -4,22 +4,27 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
+from numbers import Real
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
+from keras_fglstm.data.arguments import check_type, list_of_names
 from keras_fglstm.data.cohort import Cohort
 
 MAX_GB = 8.0
-PAGE = 2**32  # cells that the upper half of a 64-bit word can number
-BLOCK = 2**20  # cells filled at a time
+PAGE = 2**26  # cells whose events are held together, and let go as soon as they are filled in
+BLOCK = 2**19  # cells filled at a time
+SLAB = 2**22  # events in one allocation, large enough for the system to take it back when freed
 MICROSECONDS = 3_600_000_000  # in an hour
 
 
 def count_steps(window_minutes: float, horizon_hours: float) -> int:
     """The number of windows up to the horizon. The last may be shorter than the others."""
+    check_type("window_minutes", window_minutes, Real, "a number")
+    check_type("horizon_hours", horizon_hours, Real, "a number")
     if not (0 < window_minutes < math.inf and 0 < horizon_hours < math.inf):
         raise ValueError(
             "The window and the horizon must be positive. "
@@ -28,8 +33,36 @@ def count_steps(window_minutes: float, horizon_hours: float) -> int:
     return max(1, math.ceil(round(horizon_hours * 60 / window_minutes, 9)))
 
 
+def time_faults(hours: np.ndarray, horizon_hours: float) -> dict[str, np.ndarray]:
+    """Masks, by reason, of the events that belong in no window."""
+    return {
+        "events with no time": np.isnan(hours),
+        "events before hour 0": hours < 0,
+        "events after the horizon": hours > horizon_hours,
+    }
+
+
+def value_faults(value: np.ndarray) -> dict[str, np.ndarray]:
+    return {"events with no value": np.isnan(value), "infinite values": np.isinf(value)}
+
+
+def sift(faults: Mapping[str, np.ndarray], dropped: Counter[str]) -> np.ndarray:
+    """The mask of events with no fault. Each other counts once, under its first reason."""
+    keep = np.ones(len(next(iter(faults.values()))), bool)
+    for reason, wrong in faults.items():
+        wrong = wrong & keep
+        dropped[reason] += int(np.count_nonzero(wrong))
+        keep ^= wrong
+    return keep
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.asarray(values, np.float32)
+
+
 class Windows:
-    """Collects batches of events, in any order, and makes a `Cohort` of them.
+    """Collects batches of events, in any order and from any thread, and makes a `Cohort` of them.
 
     Window k covers `[k * w, (k + 1) * w)`, and an event at exactly the horizon joins the last.
     Each event that is kept takes eight bytes until `cohort` is called.
@@ -66,14 +99,19 @@ class Windows:
                 f"(stays, steps, features)={self.shape}, max_gb={max_gb}. Use a longer "
                 "window_minutes, a shorter horizon_hours or fewer features, or raise max_gb."
             )
-        names = [summed] if isinstance(summed, str) else list(summed)
+        names = list_of_names("summed", summed)
         if unknown := sorted(set(names) - set(features)):
             raise ValueError(f"Only features can be summed. Received: summed={unknown}.")
         self.summed = np.isin(self.features, names)
         self.events = 0
         self.dropped: Counter[str] = Counter()
+        self._window = max(1, round(window_minutes * MICROSECONDS / 60))
+        self._added = self.summed.copy()  # also rates and levels, which are not `summed` to a model
+        self._categories: list[Sequence[int]] = []
         # Sorted runs of (cell << 32 | value), by page.
         self._runs: dict[int, list[np.ndarray]] = defaultdict(list)
+        self._spare: dict[int, np.ndarray] = {}  # what is left of each page's latest slab
+        self._lock = Lock()
 
     def add(
         self,
@@ -85,52 +123,71 @@ class Windows:
     ) -> None:
         """Take events as four `(events,)` arrays. `stay` and `feature` are positions, not ids.
 
-        Events of feature -1 are dropped, as are those where a mask in `faults` is true. Each
-        counts once, under the first reason that applies.
+        Events of feature -1 are dropped, as are those where a mask in `faults` is true.
         """
-        with np.errstate(over="ignore"):
-            value = np.asarray(value, np.float32)
-        keep = np.ones(len(value), bool)
-        for reason, wrong in {
-            **(faults or {}),
-            "events with no time": np.isnan(hours),
-            "events before hour 0": hours < 0,
-            "events after the horizon": hours > self.horizon_hours,
-            "events with no value": np.isnan(value),
-            "infinite values": np.isinf(value),
-            "events of other features": feature < 0,
-        }.items():
-            wrong = wrong & keep
-            self.dropped[reason] += int(np.count_nonzero(wrong))
-            keep ^= wrong
+        value, dropped = as_float32(value), Counter[str]()
+        faults = {**(faults or {}), **time_faults(hours, self.horizon_hours), **value_faults(value)}
+        keep = sift(faults | {"events of other features": feature < 0}, dropped)
+        with self._lock:
+            self.dropped.update(dropped)
         if not keep.all():
             stay, hours, feature, value = stay[keep], hours[keep], feature[keep], value[keep]
-        if not len(value):
-            return
-        self.events += len(value)
-        _, steps, width = self.shape
-        # Whole microseconds, so that 5/3 hours is not a hair short of the sixth 20-minute window.
-        time = np.rint(np.asarray(hours, np.float64) * MICROSECONDS).astype(np.int64)
-        step = np.minimum(time // round(self.window_minutes * MICROSECONDS / 60), steps - 1)
-        cell = (stay.astype(np.int64) * steps + step) * width + feature.astype(np.int64)
-        packed = (cell & (PAGE - 1)).view(np.uint64) << 32 | value.view(np.uint32)
-        pages = int(cell.max()) // PAGE + 1
-        for page in range(pages):
-            run = packed if pages == 1 else packed[cell // PAGE == page]
-            run.sort()
-            self._runs[page].append(run)
+        step = np.minimum(_whole_microseconds(hours) // self._window, self.shape[1] - 1)
+        self._hold(stay, step, feature, value)
+
+    def add_intervals(
+        self,
+        stay: np.ndarray,
+        hours: np.ndarray,
+        end: np.ndarray,
+        feature: np.ndarray,
+        rate: np.ndarray,
+    ) -> None:
+        """Take rates that hold from `hours` to `end`, and that overlap the horizon's span.
+
+        A window gets its mean rate, or for a summed feature the amount, at `rate` an hour.
+        Intervals that run together add up. The window after an end gets 0, so that no model
+        carries the rate forward.
+        """
+        self._added[feature] = True
+        horizon, steps = round(self.horizon_hours * MICROSECONDS), self.shape[1]
+        start, stop = (_whole_microseconds(t.clip(0, self.horizon_hours)) for t in (hours, end))
+        first, last = start // self._window, np.minimum(-(-stop // self._window), steps - 1)
+        counts = last - first + 1
+        for rows in np.array_split(np.arange(len(stay)), 1 + counts.sum() // 2**20):
+            row = rows.repeat(counts[rows])
+            step = first[row] + np.arange(len(row)) - row.searchsorted(row)
+            opens, closes = step * self._window, np.minimum((step + 1) * self._window, horizon)
+            overlap = (np.minimum(stop[row], closes) - np.maximum(start[row], opens)).clip(0)
+            whole = np.where(self.summed[feature[row]], MICROSECONDS, closes - opens)
+            self._hold(stay[row], step, feature[row], as_float32(rate[row] * (overlap / whole)))
+
+    def add_category(self, levels: Sequence[int]) -> None:
+        """Declare these features the levels of one category, whose events each have the value 1.
+
+        A window that has any gets each level's share of them.
+        """
+        self._added[list(levels)] = True
+        self._categories.append(levels)
 
     def cohort(self, stay_ids: Any, **known: Any) -> Cohort:
         """Fill the tensor. `known` holds further arguments of `Cohort`, such as `y`."""
         x = np.empty(self.shape, np.float32)
+        self._spare.clear()
         with ThreadPoolExecutor(4) as pool:
             for page, start in enumerate(range(0, x.size, PAGE)):
-                cells, runs = x.reshape(-1)[start : start + PAGE], self._runs[page]
-                edges = np.arange(0, len(cells), BLOCK, dtype=np.uint64) << 32
-                cuts = [np.split(run, run.searchsorted(edges[1:])) for run in runs]
-                blocks = ([pieces[i] for pieces in cuts] for i in range(len(edges)))
-                list(pool.map(partial(self._fill, cells, start), range(len(edges)), blocks))
-        self._runs.clear()
+                cells, runs = x.reshape(-1)[start : start + PAGE], self._runs.pop(page, [])
+                edges = np.arange(0, len(cells) + BLOCK, BLOCK, dtype=np.uint64) << 32
+                cuts = [(run, run.searchsorted(edges).tolist()) for run in runs]
+                blocks = range(len(edges) - 1)
+                list(pool.map(partial(self._fill, cells, start, cuts), blocks))
+        for levels in self._categories:
+            for stays in np.array_split(x, 1 + x.size // 2**22):
+                counts = stays[:, :, levels]
+                unseen = np.isnan(counts).all(axis=2, keepdims=True)
+                counts = np.nan_to_num(counts)
+                total = np.maximum(counts.sum(axis=2, keepdims=True), 1)
+                stays[:, :, levels] = np.where(unseen, np.nan, counts / total)
         return Cohort(
             x,
             self.features,
@@ -142,66 +199,52 @@ class Windows:
             **known,
         )
 
-    def _fill(self, cells: np.ndarray, start: int, block: int, pieces: list[np.ndarray]) -> None:
+    def _hold(
+        self, stay: np.ndarray, step: np.ndarray, feature: np.ndarray, value: np.ndarray
+    ) -> None:
+        if not len(value):
+            return
+        _, steps, width = self.shape
+        cell = (stay.astype(np.int64) * steps + step) * width + feature
+        packed = (cell & (PAGE - 1)).view(np.uint64) << 32 | value.view(np.uint32)
+        pages = range(cell.min() // PAGE, cell.max() // PAGE + 1)
+        for page in pages:
+            events = packed if len(pages) == 1 else packed[cell // PAGE == page]
+            if not len(events):
+                continue
+            with self._lock:
+                if len(self._spare.get(page, ())) < len(events):
+                    self._spare[page] = np.empty(max(SLAB, len(events)), np.uint64)
+                run, self._spare[page] = np.split(self._spare[page], [len(events)])
+                self._runs[page].append(run)
+                self.events += len(run)
+            run[:] = events
+            run.sort()
+
+    def _fill(
+        self, cells: np.ndarray, start: int, cuts: list[tuple[np.ndarray, list[int]]], block: int
+    ) -> None:
         """Write one block of the page `cells`, which begins at cell `start` of the tensor."""
         cells[block * BLOCK : (block + 1) * BLOCK] = np.nan
-        if not (pieces := [piece for piece in pieces if len(piece)]):
+        pieces = [run[at[block] : at[block + 1]] for run, at in cuts if at[block] < at[block + 1]]
+        if not pieces:
             return
         # Sorting by value too makes the sums the same whatever the order of the rows.
         packed = pieces[0] if len(pieces) == 1 else np.sort(np.concatenate(pieces))
         cell, values = (packed >> 32).view(np.int64), packed.astype(np.uint32).view(np.float32)
-        first = np.flatnonzero(np.append(True, cell[1:] != cell[:-1]))
-        total = np.add.reduceat(values, first, dtype=np.float64)
-        count, cell = np.diff(first, append=len(packed)), cell[first]
-        if self.summed.any():
-            count[self.summed[(start + cell) % self.shape[2]]] = 1
-        cells[cell] = total / count
+        cells[cell] = values
+        # Most cells have one event, and are now done.
+        again = cell[1:] == cell[:-1]
+        shared = np.flatnonzero(np.append(again, False) | np.append(False, again))
+        if len(shared):
+            cell, values = cell[shared], values[shared]
+            first = np.flatnonzero(np.append(True, cell[1:] != cell[:-1]))
+            total = np.add.reduceat(values, first, dtype=np.float64)
+            count, cell = np.diff(first, append=len(cell)), cell[first]
+            count[self._added[(start + cell) % self.shape[2]]] = 1
+            cells[cell] = total / count
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a user asked of a tensor whose stays, and perhaps features, are not yet known."""
-
-    features: Sequence[str] | None
-    window_minutes: float
-    horizon_hours: float
-    summed: Collection[str]
-    max_gb: float
-
-    @classmethod
-    def of(
-        cls,
-        like: Cohort | None,
-        features: Sequence[str] | None,
-        window_minutes: float,
-        horizon_hours: float,
-        summed: Collection[str],
-        max_gb: float,
-    ) -> "Layout":
-        """Check a loader's arguments, and take from `like` those left at their defaults."""
-        count_steps(window_minutes, horizon_hours)
-        if features is not None:
-            features = [features] if isinstance(features, str) else [*map(str, features)]
-            if not features or len(set(features)) < len(features):
-                raise ValueError(f"Name each feature once. Received: features={features}.")
-        if like is None:
-            return cls(features, window_minutes, horizon_hours, summed, max_gb)
-        for name, given, default in (
-            ("features", features, None),
-            ("window_minutes", window_minutes, 20),
-            ("horizon_hours", horizon_hours, 48),
-            ("summed", list(summed), []),
-        ):
-            if given not in (default, getattr(like, name)):
-                raise ValueError(
-                    f"With like=, {name} is the training cohort's: {getattr(like, name)}. "
-                    f"Received: {name}={given}. Leave it out."
-                )
-        return cls(like.features, like.window_minutes, like.horizon_hours, like.summed, max_gb)
-
-    def windows(self, stays: int, found: Sequence[str]) -> Windows:
-        """Windows for the features asked for, or else for those `found` in the data."""
-        features = found if self.features is None else self.features
-        return Windows(
-            stays, features, self.window_minutes, self.horizon_hours, self.summed, self.max_gb
-        )
+def _whole_microseconds(hours: np.ndarray) -> np.ndarray:
+    """So that 5/3 hours is not a hair short of the sixth 20-minute window."""
+    return np.rint(np.asarray(hours, np.float64) * MICROSECONDS).astype(np.int64)

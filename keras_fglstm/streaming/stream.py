@@ -15,7 +15,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_fglstm.data.storage import replacing
+from keras_fglstm._files import replacing
 from keras_fglstm.streaming.plan import Plan
 
 FORMAT = "keras-fglstm stream"

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_fglstm._extras import needs
-from keras_fglstm.data.storage import replacing
+from keras_fglstm._files import replacing
 from keras_fglstm.tuning.hypermodel import HyperModel
 
 VERSION = 1

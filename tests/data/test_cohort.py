@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -83,6 +81,8 @@ def test_saving_keeps_everything(tmp_path):
     cohort = simulate(20, 5, 4)[::2]
     cohort.stay_ids = np.array([f"00{i}é" for i in range(10)])
     cohort.dropped, cohort.summed = {"rows": 3}, ["level"]
+    cohort.units, cohort.classes, cohort.notes = {"level": "°C"}, ["no", "yes"], ["Merged."]
+    cohort.roles = {"source": {"id": "stay"}}
     cohort.save(tmp_path / "cohort")
     loaded = Cohort.load(tmp_path / "cohort")
     for name in ["x", *(name for name in vars(cohort) if not name.startswith("_"))]:
@@ -162,19 +162,41 @@ def test_the_simulation_is_seeded_and_has_the_causes_it_names():
         assert auroc(x[:, :, noise].mean(1)) == pytest.approx(0.5, abs=0.04)
 
 
-def test_the_data_package_imports_no_optional_dependency():
-    # Without the parent's __init__, which imports Keras and whatever Keras finds installed.
-    code = (
-        "import importlib.util, sys\n"
-        "spec = importlib.util.find_spec('keras_fglstm')\n"
-        "sys.modules['keras_fglstm'] = importlib.util.module_from_spec(spec)\n"
-        "import keras_fglstm.data\n"
-        "print({'duckdb', 'pyarrow', 'tqdm', 'keras', 'matplotlib'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
 def test_stratified_folds_each_get_both_classes_when_there_are_enough():
     for count in range(10, 30):
         cohort = Cohort(np.zeros((count, 1, 1)), y=np.arange(count) < 5)
         assert [test.y.sum() for _, test in cohort.folds(5, stratify=True)] == [1] * 5
+
+
+def test_stratifying_spreads_every_class():
+    y = np.repeat([-1, 0, 1, 2], [10, 50, 20, 20])
+    for seed in range(5):
+        parts = Cohort(np.zeros((100, 1, 1)), y=y).split(seed, stratify=True)
+        assert [np.bincount(part.y.astype(int) + 1).tolist() for part in parts[1:]] == [
+            [1, 5, 2, 2]
+        ] * 2
+
+
+def test_stratifying_spreads_an_amount_by_decile():
+    cohort = Cohort(np.zeros((100, 1, 1)), y=np.arange(100) + 0.5)
+    for _, test in cohort.folds(10, stratify=True):
+        assert sorted(test.y // 10) == list(range(10))
+
+
+def test_a_datasets_own_split_gives_way_to_any_argument():
+    own = np.repeat(["train", "validation", "test"], [50, 30, 20])
+    cohort = Cohort(np.zeros((100, 1, 1)), y=np.arange(100) < 10, metadata={"split": own})
+    assert [*map(len, cohort.split())] == [50, 30, 20]
+    assert [*map(len, cohort.split(fractions=(0.8, 0.1, 0.1)))] == [80, 10, 10]
+    assert [part.y.sum() for part in cohort.split(stratify=True)] == [8, 1, 1]
+    assert [*map(len, cohort.split()[0].split())] == [40, 5, 5]
+    cohort.patient_ids = np.arange(100) % 60
+    with pytest.raises(ValueError, match="patient 0 in several"):
+        cohort.split()
+
+
+def test_arrays_of_unequal_length_are_padded():
+    cohort = Cohort([np.ones((1, 2)), np.zeros((3, 2))])
+    assert_array_equal(cohort.x, [[[1, 1], [np.nan] * 2, [np.nan] * 2], np.zeros((3, 2))])
+    with pytest.raises(ValueError, match=r"\(3, 1\)"):
+        Cohort([np.ones((1, 2)), np.zeros((3, 1))])

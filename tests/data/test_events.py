@@ -77,10 +77,10 @@ def test_a_glob_of_files_whose_columns_differ(tmp_path, suffix):
 
 
 def test_a_large_file_with_text_in_its_last_row(tmp_path, monkeypatch):
-    monkeypatch.setattr("keras_fglstm.data.table.HELD_BYTES", 1000)
-    monkeypatch.setattr("keras_fglstm.data.files.BATCH_ROWS", 1000)
+    monkeypatch.setattr("keras_fglstm.data.tables.scratch.HELD_BYTES", 1000)
+    monkeypatch.setattr("keras_fglstm.data.tables.delimited.BLOCK_BYTES", 2**16)
     rows = LONG.to_csv(index=False, header=False) * 70_000
-    (tmp_path / "events.csv").write_text(f"id,hours,name,value\n{rows}2,0,HR,>100\n")
+    (tmp_path / "events.csv").write_text(f"id,hours,name,value\n{rows}2,0,HR,ERROR\n")
     with pytest.warns(UserWarning, match="1 text values"):
         cohort = load(tmp_path / "events.csv")
     check(cohort)
@@ -166,8 +166,8 @@ def test_a_cohort_for_prediction_is_laid_out_like_the_training_cohort():
     assert_array_equal(cohort.x, [[[nan, 3], [nan, nan]], np.full((2, 2), nan)])
     assert cohort.static.tolist() == [[0, 1, 9], [0, 0, 9]]
     assert sum(cohort.dropped.values()) == 2
-    wide = load_events({"id": [7], "hours": [0], "pH": [7], "hr": [5]}, like=train)
-    assert_array_equal(wide.x, [[[nan, 5], [nan, nan]]])
+    wide = Table({"id": [7], "hours": [0], "pH": [7], "hr": [5]}, absent=["Na", "sex", "age"])
+    assert_array_equal(load_events(wide, like=train).x, [[[nan, 5], [nan, nan]]])
     with pytest.raises(ValueError, match="sex=F"):
         load_events(new, static={"id": [7], "age": [9]}, like=train)
     with pytest.raises(ValueError, match="window_minutes=5"):
@@ -180,7 +180,7 @@ def test_quotes_in_names_and_paths_stay_text(tmp_path, suffix):
     path = tmp_path / "o'brien [1] a=b" / f"x\"'); --.{suffix}"
     path.parent.mkdir()
     getattr(LONG.rename(columns=names), f"to_{suffix}")(path, index=False)
-    check(load_events(path, *names.values(), 60, 2))
+    check(load_events(Table(path, time_unit="hours"), *names.values(), 60, 2))
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, bz2.compress])

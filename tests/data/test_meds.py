@@ -81,3 +81,61 @@ def test_the_labels_of_two_tasks_do_not_mix(root):
     other.to_parquet(root / "labels" / "1.parquet")
     with pytest.raises(ValueError, match="one task"):
         load_meds(root)
+
+
+def rewrite(path, change):
+    change(pd.read_parquet(path)).to_parquet(path)
+
+
+def test_categorical_labels_keep_their_numbers(root):
+    labels = pd.read_parquet(root / "labels" / "0.parquet").drop(columns="boolean_value")
+    labels["categorical_value"] = ["low", "high", None, "mid"]
+    train = load_meds(root, labels)
+    assert [train.classes[int(y)] for y in train.y] == ["high", "mid", "low"]
+    assert train.dropped["labels with no subject, time or value"] == 1
+    assert load_meds(root, labels[3:], like=train).y.tolist() == [2]
+    with pytest.raises(ValueError, match="'new'"):
+        load_meds(root, labels.assign(categorical_value="new"), like=train)
+    with pytest.raises(ValueError, match="one column of values"):
+        load_meds(root, labels.assign(float_value=1.5))
+
+
+def test_null_codes_and_logs_change_nothing(root):
+    clean = load_meds(root, None, 60, 2)
+    nulls = pd.DataFrame([(1, at(1), None, 5.0), (1, None, None, None)])
+    rewrite(
+        root / "data/train/0.parquet", lambda t: pd.concat([t, nulls.set_axis(t.columns, axis=1)])
+    )
+    for name in ("labels/logs/run.log", "labels/.logs/0.parquet", "data/.logs/0.parquet"):
+        (root / name).parent.mkdir()
+        (root / name).write_text("Finished.")
+    cohort = load_meds(root, None, 60, 2)
+    assert_array_equal(cohort.x, clean.x)
+    assert_array_equal(cohort.static, clean.static)
+    assert cohort.dropped == clean.dropped | {"events with no subject or code": 2}
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [(["train", "dev", "held_out"], "dev"), (["a", "b", "b"], "'a'"), (["train"] * 2, "no split")],
+)
+def test_no_subject_vanishes_from_a_split(root, names, message):
+    splits = pd.DataFrame({"subject_id": [1, 2, 3][: len(names)], "split": names})
+    splits.to_parquet(root / "metadata" / "subject_splits.parquet")
+    cohort = load_meds(root, None, 60, 2)
+    assert len(cohort) == sum(map(len, cohort.split(seed=0))) == 4
+    with pytest.raises(ValueError, match=message):
+        cohort.split()
+
+
+def test_subject_ids_may_be_64_bit_hashes(root):
+    for path in root.rglob("*.parquet"):
+        rewrite(path, lambda table: table.assign(subject_id=table.subject_id + (2**63 - 9)))
+    cohort = load_meds(root, None, 60, 2)
+    assert (cohort.patient_ids - (2**63 - 9)).tolist() == [1, 1, 2, 3]
+    assert cohort.x[0, :, 0].tolist() == [60, 70]
+
+
+def test_load_events_ignores_no_argument_on_a_dataset(root):
+    with pytest.raises(ValueError, match="static"):
+        load_events(root, static=["age"])

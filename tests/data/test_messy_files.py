@@ -93,7 +93,7 @@ def test_an_ambiguous_decimal_mark_is_settled_by_the_table_or_an_option(load):
 
 
 def test_text_is_counted_and_never_read_as_a_number(load):
-    texts = [">100", "ERROR", "ERROR", "120/80", "1_2", "12 mg", "0x10", "1 2", "5%"]
+    texts = ["(80)", "ERROR", "ERROR", "120/80", "1_2", "12 mg", "0x10", "1 2", "5%"]
     with pytest.warns(UserWarning, match="9 text values.*'ERROR'"):
         cohort = load(CLEAN + "".join(f"2,0,HR,{text}\n" for text in texts))
     assert_array_equal(cohort.x, X)

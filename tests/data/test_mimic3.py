@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_fglstm.data import load_mimic3
-from keras_fglstm.data.mimic3_items import PAPER_FEATURES, URINE
+from keras_fglstm.data.databases.mimic3_items import PAPER_FEATURES, URINE
 
 FOLEY, CREATININE, HEART_RATE = 226559, 50912, 211
 HEADERS = {
@@ -92,6 +92,10 @@ def test_aki_cases_worked_out_here(tmp_path):
         (hourly(50, 60, 15) + hourly(50, 60, 15, 226560), None),  # two routes add up
         (hourly(50, 60, 510, 227489) + hourly(50, 60, 500, 227488), 56),  # irrigant is no urine
         (hourly(10, 16, 0) + creatinine((60, 1.0), (70, 2.0)), 16),
+        (creatinine((-20, 1.0), (10, 1.4)), 10),  # a baseline from before the admission
+        (creatinine((-40, 1.0), (10, 1.4)), None),
+        (creatinine((-30, 1.0), (-10, 1.4)), None),
+        ([*hourly(50, 56, 10), (FOLEY, 53.5, 5000)], 56),  # an impossible volume hides nothing
     ]
     rows = [(i, item, at(h), v) for i, (events, _) in enumerate(cases) for item, h, v in events]
     write(
@@ -105,7 +109,40 @@ def test_aki_cases_worked_out_here(tmp_path):
     assert_array_equal(cohort.metadata["aki_onset"], onset)
     assert_array_equal(cohort.y, onset > 48)
     rest = load_mimic3(tmp_path, "aki", exclude_earlier_aki=True)
-    assert set(cohort.stay_ids) - set(rest.stay_ids) == {6, 15}
+    assert set(cohort.stay_ids) - set(rest.stay_ids) == {6, 15, 16}
+
+
+def test_a_baseline_is_the_patients_whatever_admission_it_bears(tmp_path):
+    rows = [(0, "", -5, 1.0), (0, 0, 10, 1.4), (1, 77, -5, 1.0), (1, 1, 9, 1.4), (2, 2, 8, 1.4)]
+    (write(tmp_path, 3) / "LABEVENTS.csv.gz").unlink()
+    lines = [f"{s},{h},{CREATININE},{at(hour)},{value}\n" for s, h, hour, value in rows]
+    (tmp_path / "LABEVENTS.csv").write_text(f"SUBJECT_ID,{HEADERS['LABEVENTS']}\n{''.join(lines)}")
+    assert_array_equal(load_mimic3(tmp_path).metadata["aki_onset"], [10, 9, np.nan])
+
+
+def test_the_dead_are_left_out_though_discharged_later(tmp_path):
+    (write(tmp_path, 4) / "ADMISSIONS.csv.gz").unlink()
+    deaths = enumerate(["", at(24), at(48), at(49)])
+    lines = [f"{i},{i},{at(0)},{at(200)},{int(i > 0)},{death}\n" for i, death in deaths]
+    (tmp_path / "ADMISSIONS.csv").write_text(f"{HEADERS['ADMISSIONS']},DEATHTIME\n{''.join(lines)}")
+    cohort = load_mimic3(tmp_path)
+    assert cohort.stay_ids.tolist() == [0, 3]
+    assert cohort.dropped == {"admissions with death by hour 48": 2}
+
+
+def test_an_impossible_urine_volume_is_no_feature(tmp_path):
+    rows = [(0, FOLEY, at(0), 4999), (0, FOLEY, at(0), 5000)]
+    cohort = load_mimic3(write(tmp_path, OUTPUTEVENTS=rows))
+    assert (np.nanmax(cohort.x), cohort.dropped) == (4999, {"impossible urine volumes": 1})
+
+
+def test_a_table_may_lie_in_a_folder_of_its_own_name(tmp_path):
+    path = write(tmp_path, CHARTEVENTS=[(0, HEART_RATE, at(1), 80, 0)]) / "CHARTEVENTS.csv.gz"
+    content = path.read_bytes()
+    path.unlink()
+    path.mkdir()
+    (path / path.name).write_bytes(content)
+    assert np.nanmax(load_mimic3(tmp_path).x) == 80
 
 
 def test_icd9_cases_worked_out_here(tmp_path):
@@ -154,9 +191,9 @@ def tables(data_dir):
         return pd.read_csv(data_dir / "mimic-iii-demo" / f"{name}.csv.gz", **options)
 
     stays = read("ADMISSIONS", parse_dates=["admittime", "dischtime"]).set_index("hadm_id")
-    result = {"DIAGNOSES_ICD": read("DIAGNOSES_ICD", dtype={"icd9_code": str})}
+    result = {"DIAGNOSES_ICD": read("DIAGNOSES_ICD", dtype={"icd9_code": str}), "ADMISSIONS": stays}
     for name in ("CHARTEVENTS", "LABEVENTS", "OUTPUTEVENTS"):
-        wanted = {"hadm_id", "itemid", "charttime", "error", "iserror"}
+        wanted = {"subject_id", "hadm_id", "itemid", "charttime", "error", "iserror"}
         wanted.add("value" if name == "OUTPUTEVENTS" else "valuenum")
         rows = read(name, usecols=wanted.__contains__, parse_dates=["charttime"])
         start, hour = rows.hadm_id.map(stays.admittime), pd.Timedelta(hours=1)
@@ -185,14 +222,18 @@ def test_the_demo_tensor_equals_pandas(demo, tables):
 
 
 def test_the_demo_aki_labels_equal_a_loop(demo, tables):
-    labs = tables["LABEVENTS"].query("itemid == 50912 and 0 <= hours <= length").dropna()
-    outputs = tables["OUTPUTEVENTS"].query("0 <= hours <= length and iserror != 1")
+    labs = tables["LABEVENTS"].query("itemid == 50912").dropna(subset="valuenum")
+    labs = labs.drop(columns="hadm_id").merge(tables["ADMISSIONS"].reset_index(), on="subject_id")
+    labs["hours"] = (labs.charttime - labs.admittime) / pd.Timedelta(hours=1)
+    labs = labs[labs.charttime <= labs.dischtime]
+    outputs = tables["OUTPUTEVENTS"].query("0 <= hours <= length and iserror != 1 and value < 5000")
     outputs = outputs[outputs.itemid.isin([*URINE, 227488]) & outputs.value.notna()]
     outputs = outputs.assign(value=outputs.value.where(outputs.itemid != 227488, -outputs.value))
     expected = []
     for stay in demo.stay_ids:
         tests = labs[labs.hadm_id == stay][["hours", "valuenum"]].to_numpy().tolist()
         onsets = [t for t, v in tests for s, u in tests if 0 < t - s < 48.001 and v - u > 0.2999]
+        onsets = [hour for hour in onsets if hour >= 0]
         entries = list(outputs[outputs.hadm_id == stay].groupby("hours").value.sum().items())
         for last, (end, _) in enumerate(entries):
             volume = 0

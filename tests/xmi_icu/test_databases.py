@@ -8,8 +8,7 @@ import pytest
 from description import variables
 from protocol import Task, prepare
 
-from keras_fglstm.data.eicu import load_eicu
-from keras_fglstm.data.mimic4 import load_mimic4
+from keras_fglstm.data import load_eicu, load_mimic4
 
 STEMI = (
     "cardiovascular|chest pain / ASHD|acute coronary syndrome|"
@@ -170,6 +169,29 @@ def test_eicu_cohort(eicu):
     assert (found["FiO2", 1], found["Teaching hospital"]) == (50, 1)
     assert ("Mean BP", 1) not in found
     assert [key for key in found if key[0] == "Ventilation"] == [("Ventilation", 11)]
+
+
+def test_eicu_deficits_revisions_and_mean_pressures(tmp_path):
+    results = [(30, "Base Deficit", 12, 35), (90, "Base Excess", 2, 95)]
+    results += [(30, "potassium", 4, 50), (30, "potassium", 9, 35), (40, "potassium", 5, 41)]
+    charted = [(30, "MAP (mmHg)", 55), (90, "Arterial Line MAP (mmHg)", 65), (30, "CVP", 9)]
+    layouts = {
+        "lab": (
+            "labresultoffset labname labresult labresultrevisedoffset",
+            results,
+        ),
+        "nurseCharting": (
+            "nursingchartoffset nursingchartcelltypevallabel nursingchartvalue",
+            charted,
+        ),
+    }
+    constant = {"patientunitstayid": 1, "nursingchartcelltypevalname": "Value"}
+    tables = {name: table.assign(**constant) for name, table in frames(layouts).items()}
+    cohort = load_eicu(saved(eicu_tables() | tables, tmp_path))
+    found = first_stay(cohort)
+    assert [found["Base excess", 0], found["Base excess", 1]] == [-12, 2]
+    assert (found["Potassium", 0], cohort.dropped["results that were revised"]) == (4.5, 1)
+    assert [found["Mean BP", 0], found["Mean BP", 1]] == [55, 65]
 
 
 def test_mimic_cohort(mimic):

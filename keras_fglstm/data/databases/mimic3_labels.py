@@ -1,10 +1,8 @@
 """The outcomes of the FG-LSTM paper that are not a column of the database."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from keras_fglstm.data.database import Database
+from keras_fglstm.data.databases.pipeline import Pipeline
 
 # The first three characters of a code, in the order of Table S1. 760 to 779 are in no group.
 ICD9_GROUPS = {
@@ -29,41 +27,43 @@ ICD9_GROUPS = {
     "V codes": ("V00", "V99"),
     "E codes": ("E00", "E99"),
 }
-CREATININE_RISE = 0.3  # mg/dl within 48 hours
+CREATININE_RISE = 0.3  # mg/dl
+BASELINE = 48  # hours that a rise may take, some of them before the admission
 LOW_URINE = 25  # ml an hour over six hours: 0.5 ml/kg/h at 50 kg
 LONGEST_GAP = 4  # hours between urine entries; after a longer gap the count starts again
 
 
-def icd9_groups(stays: int, stay: np.ndarray, codes: Iterable[str]) -> np.ndarray:
-    """`(stays, 20)`: whether each stay has a code in each group. `stay` holds positions."""
-    prefix = np.array([code.strip().upper()[:3] for code in codes], "U3")
-    y = np.zeros((stays, len(ICD9_GROUPS)), np.float32)
+def icd9_groups(db: Pipeline) -> np.ndarray:
+    """`(stays, 20)`: whether each stay has a code in each group."""
+    codes = db.arrays("""
+        SELECT stay, upper(trim(icd9_code))[:3] AS prefix
+        FROM diagnoses_icd JOIN stays ON hadm_id = id WHERE icd9_code NOTNULL
+    """)
+    stay, prefix = codes["stay"], codes["prefix"].astype("U3")
+    y = np.zeros((len(db.stays["id"]), len(ICD9_GROUPS)), np.float32)
     for group, (first, last) in enumerate(ICD9_GROUPS.values()):
         y[stay[(prefix >= first) & (prefix <= last)], group] = 1
     return y
 
 
-def aki_onset(db: Database, stays: int, creatinine: str, urine: str) -> np.ndarray:
-    """`(stays,)`: the hour at which a KDIGO criterion is first met, or NaN.
+def aki_onset(db: Pipeline) -> np.ndarray:
+    """`(stays,)`: the hour from admission on at which a KDIGO criterion is first met, or NaN.
 
-    Args:
-        db: The database that the queries run in.
-        stays: The number of stays.
-        creatinine: A query for `stay` (a position), whole `seconds` and `value` in mg/dl.
-        urine: The same in ml. An entry is the volume since the entry before it.
+    It reads the tables `creatinine` (mg/dl) and `urine` (ml since the entry before), which each
+    have a `stay`, whole `seconds` and a `value`.
     """
     onsets = db.arrays(f"""
         WITH rises AS (
-            SELECT stay, seconds FROM ({creatinine})
+            SELECT stay, seconds FROM creatinine
             -- Rounded, because 1.4 - 1.1 is less than 0.3 in binary.
             QUALIFY round(value::DOUBLE - min(value) OVER (
                 PARTITION BY stay ORDER BY seconds
-                RANGE BETWEEN {48 * 3600} PRECEDING AND 1 PRECEDING
-            ), 4) >= {CREATININE_RISE}
+                RANGE BETWEEN {BASELINE * 3600} PRECEDING AND 1 PRECEDING
+            ), 4) >= {CREATININE_RISE} AND seconds >= 0
         ), entries AS (
             SELECT stay, seconds, sum(value) AS volume,
                 seconds - lag(seconds) OVER (PARTITION BY stay ORDER BY seconds) AS gap
-            FROM ({urine}) GROUP BY stay, seconds
+            FROM urine GROUP BY stay, seconds
         ), running AS (
             -- A negative volume is irrigant that has not yet come out: the output is unknown.
             SELECT stay, seconds, sum(volume) OVER so_far AS total,
@@ -79,6 +79,6 @@ def aki_onset(db: Database, stays: int, creatinine: str, urine: str) -> np.ndarr
         )
         SELECT stay, min(seconds) / 3600 AS hours FROM (FROM rises UNION ALL FROM low) GROUP BY stay
     """)
-    hours = np.full(stays, np.nan)
+    hours = np.full(len(db.stays["id"]), np.nan)
     hours[onsets["stay"]] = onsets["hours"]
     return hours

@@ -106,6 +106,7 @@ PAPER_FEATURES = {
 }
 CREATININE = 50912
 IRRIGANT_IN = 227488  # goes into the bladder, and comes out in item 227489
+MAX_URINE = 5000  # ml in one entry: MIT-LCP's mimic-code takes this much or more for a slip
 # The routes of urine that MIT-LCP's mimic-code counts: CareVue's, then MetaVision's.
 URINE: tuple[int, ...] = (40055,)
 URINE += (40056, 40057, 40069, 40085, 40086, 40094, 40096, 40405, 40428, 40473, 40651, 40715)

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_fglstm._files import replacing
+from keras_fglstm.data.categories import one_hot
 from keras_fglstm.data.cohort import Cohort
-from keras_fglstm.data.storage import replacing
 from keras_fglstm.data.windows import MAX_GB, Windows
 
 URL = "https://physionet.org/files/challenge-2012/1.0.0/"
@@ -106,8 +107,7 @@ def load_physionet2012(
 
     column = dict(zip(NAMES, at_admission.T, strict=True))
     static = {name: column[name] for name in ("Age", "Gender", "Height", "Weight")}
-    unit = column["ICUType"]
-    static |= {f"ICUType={i}": np.where(np.isnan(unit), np.nan, unit == i) for i in (1, 2, 3, 4)}
+    static |= one_hot("ICUType", column["ICUType"], (1, 2, 3, 4))
     outcomes = _read_outcomes(root, letters, ids)
     y = outcomes.pop("In-hospital_death", None)
     return windows.cohort(

@@ -1,0 +1,79 @@
+"""Read a table in the MEDS label schema."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.databases.pipeline import Pipeline
+from keras_fglstm.data.tables import cells, files
+from keras_fglstm.data.tables.numbers import NumberReader
+from keras_fglstm.data.tables.sheet import Sheet
+from keras_fglstm.data.tables.stays import read_ids
+from keras_fglstm.data.tables.times import ELAPSED, read_times
+
+CATEGORICAL = "categorical_value"
+VALUES = ("boolean_value", "integer_value", "float_value", CATEGORICAL)
+
+
+def shards(folder: str | os.PathLike[str]) -> list[str]:
+    """The Parquet files below a folder. Tools leave their logs beside them."""
+    found = [file.path for file in files.expand(folder)]
+    return [path for path in found if path.endswith(".parquet")] or found
+
+
+def read(db: Pipeline, labels: Any, like: Cohort | None) -> dict[str, Any]:
+    """Make the table `labels` of `patient`, `cutoff` and `y`. Returns arguments of `Cohort`."""
+    if isinstance(labels, str | os.PathLike) and Path(labels).expanduser().is_dir():
+        labels = shards(labels)
+    required = ["subject_id", "prediction_time"]
+    sheet = Sheet(db.scratch, labels, "labels", required, lambda header: VALUES)
+    filled = [n for n in VALUES if any(a.null_count < len(a) for a in sheet.column(n))]
+    times = read_times(sheet, ["prediction_time"])
+    if len(filled) > 1 or times.kind == ELAPSED:
+        raise ValueError(
+            f"MEDS labels need timestamps and one column of values. Received: {times.kind} and "
+            f"{filled} in {sheet.where}. Pass the files of one task as labels=."
+        )
+    texts, ids = read_ids(sheet, "subject_id")
+    subjects = np.array([text and text.removesuffix(".0") for text in ids], object)
+    patient = np.concatenate(
+        [texts.look_up(array, subjects) for array in sheet.column("subject_id")]
+    )
+    cutoff = np.concatenate([*sheet.map(times.read, "prediction_time")])
+    y, classes = _values(sheet, filled[0], like) if filled else (np.zeros(sheet.rows), [])
+    rows = db.put({"patient": patient, "cutoff": cutoff, "y": y})
+    db.execute(
+        "CREATE TABLE labels AS SELECT DISTINCT TRY_CAST(patient AS BIGINT) AS patient, "
+        f"cutoff::BIGINT AS cutoff, if(isfinite(y), y, NULL) AS y FROM {rows}"
+    )
+    # A row that lacks something is counted once, and cannot clash with a whole one.
+    whole = "(patient NOTNULL AND cutoff NOTNULL AND y NOTNULL)"
+    ((db.dropped["labels with no subject, time or value"],),) = db.rows(
+        f"DELETE FROM labels WHERE NOT {whole}"
+    )
+    if twice := db.rows("SELECT patient FROM labels GROUP BY patient, cutoff HAVING count(*) > 1"):
+        raise ValueError(
+            f"A subject needs one label at a time. Received: several for subject_id="
+            f"{twice[0][0]} in {sheet.where}. Pass the files of one task as labels=."
+        )
+    return {"label_names": filled, "classes": classes}
+
+
+def _values(sheet: Sheet, name: str, like: Cohort | None) -> tuple[np.ndarray, list[str]]:
+    """Each row's label, and for a categorical one the classes that its numbers stand for."""
+    if name != CATEGORICAL:
+        reader = NumberReader.of(sheet, name)
+        return np.concatenate([reader(array).values for array in sheet.column(name)]), []
+    texts = cells.Texts(sheet.column(name))
+    found = sorted(filter(None, texts.values))
+    classes = like.classes if like is not None and like.classes else found
+    if unknown := [text for text in found if text not in classes]:
+        raise ValueError(
+            f"With like=, the classes are the training cohort's: {classes}. Received: {unknown} "
+            f"in {sheet.where}."
+        )
+    numbers = np.array([classes.index(text) if text else np.nan for text in texts.values])
+    return np.concatenate([texts.look_up(array, numbers) for array in sheet.column(name)]), classes

@@ -1,0 +1,138 @@
+"""Put the rows of event tables on each stay's own clock."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_fglstm.data.layout import Layout
+from keras_fglstm.data.tables import cells, names
+from keras_fglstm.data.tables.sheet import Chunk, Sheet
+from keras_fglstm.data.tables.stays import Stays
+from keras_fglstm.data.tables.times import DAY, ELAPSED, Times, read_times
+from keras_fglstm.data.windows import MICROSECONDS
+
+FIRST_EVENT = "first event"
+Hours = Callable[[Chunk, np.ndarray], np.ndarray]
+
+
+class Timed(NamedTuple):
+    """A table's column of times, or pair of columns, inspected."""
+
+    sheet: Sheet
+    columns: Sequence[str]
+    times: Times
+
+    @classmethod
+    def of(cls, sheet: Sheet, columns: Sequence[str]) -> "Timed":
+        return cls(sheet, columns, read_times(sheet, columns))
+
+    def __str__(self) -> str:
+        return f"{self.times.kind} in {' and '.join(map(repr, self.columns))} of {self.sheet.where}"
+
+
+class Clock:
+    """Knows each stay's hour 0.
+
+    Args:
+        stays: The stays.
+        events: The times of all event tables.
+        start: The admission times, FIRST_EVENT, or None if the times already count from hour 0.
+        layout: The window and the horizon.
+
+    Attributes:
+        origin: `(stays,)` microseconds, NaN where unknown. None without `start`.
+    """
+
+    def __init__(
+        self, stays: Stays, events: Sequence[Timed], start: Timed | str | None, layout: Layout
+    ) -> None:
+        self._stays, self._layout, self.origin = stays, layout, None
+        self._first = start if isinstance(start, Timed) else events[0]
+        for timed in events:
+            _check_day(timed)
+            if start is None and timed.times.kind not in (ELAPSED, None):
+                raise ValueError(
+                    f"Timestamps need each stay's admission time. Received: {timed}, start=None. "
+                    f"Name its column, in any of the tables, with start=, or pass "
+                    f"start={FIRST_EVENT!r}."
+                )
+        if isinstance(start, Timed):
+            self.origin = stays.values(start.sheet, start.columns, start.times.read, _show)
+            if start.times.clock and not (self.origin >= DAY).any():
+                raise ValueError(
+                    f"Admission times need their dates. Received: times of day in {start.columns} "
+                    f"of {start.sheet.where}. Pass start=(date_column, time_column)."
+                )
+        elif start is not None:
+            self.origin = np.full(len(stays), np.nan)
+            for sheet, columns, times in events:
+                for chunk in sheet.chunks(stays.column, *columns):
+                    stay = stays.positions(sheet, chunk)
+                    np.fmin.at(self.origin, stay[stay >= 0], times.read(chunk)[stay >= 0])
+
+    def hours(self, timed: Timed) -> Hours:
+        """A function of a chunk and its rows' stays, which gives the hours since hour 0."""
+        if len({timed.times.kind, self._first.times.kind} - {None}) > 1:
+            raise ValueError(
+                "All times must be of one kind: elapsed, or timestamps that all have a time zone "
+                f"or all have none. Received: {timed}, and {self._first}."
+            )
+        whole_days = timed.times.whole_days
+        if whole_days and self._layout.window_minutes % 1440:
+            raise ValueError(
+                "A date does not say in which window of its day a value was measured. Received: "
+                f"dates alone in {timed.columns[0]!r} of {timed.sheet.where}. Pass "
+                "time=(date_column, time_column), or window_minutes=1440."
+            )
+
+        def read(chunk: Chunk, stay: np.ndarray) -> np.ndarray:
+            times = timed.times.read(chunk)
+            if self.origin is not None:
+                times = times - self.origin.take(stay, mode="clip")
+            hours = times / MICROSECONDS
+            if whole_days:  # a day that ends after the horizon may hold later values
+                hours[hours + 24 > self._layout.horizon_hours] = np.inf
+            return hours
+
+        return read
+
+    def known_late(self, timed: Timed, name: str) -> np.ndarray:
+        """`(stays,)`: where a column is blank in a stay's rows by the horizon, and filled later."""
+        stays, sheet, hours = self._stays, timed.sheet, self.hours(timed)
+
+        def read(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+            stay, (unique, rows) = stays.positions(sheet, chunk), cells.distinct(chunk[name])
+            known = cells.trimmed(unique).is_valid().to_numpy(zero_copy_only=False).take(rows)
+            late = hours(chunk, stay) > self._layout.horizon_hours
+            return stay[stay >= 0], (2 * late + known)[stay >= 0]
+
+        seen = np.zeros((len(stays), 4), bool)
+        for stay, kind in sheet.map(read, stays.column, name, *timed.columns):
+            seen[stay, kind] = True
+        blank_early, known_early, _, known_late = seen.T
+        return blank_early & known_late & ~known_early
+
+
+def _check_day(timed: Timed) -> None:
+    """Refuse to read times of day as elapsed, when another column seems to hold the day."""
+    sheet, columns, times = timed
+    days = [n for n in sheet.header if names.may_be_day(n) and names.key(n) not in sheet.roles]
+    days = [name for name in days if not sheet.options.lists("numeric", name)]
+    if not days or len(columns) > 1 or times.kind != ELAPSED:
+        return
+    bare = [name for name in days if names.words(name) in ("date", "day", "datum")]
+    if (times.clock or bare) and not any(
+        (times.read(c) > DAY).any() for c in sheet.chunks(*columns)
+    ):
+        day = (bare or days)[0]
+        raise ValueError(
+            f"The meaning of the times must be clear. Received: {columns[0]!r} in {sheet.where}, "
+            f"which may be the time of day on the days in {day!r}. If so, pass "
+            f"time=({day!r}, {columns[0]!r}), and if not, Table(source, ignore=[{day!r}])."
+        )
+
+
+def _show(microseconds: float) -> str:
+    far = abs(microseconds) > 1000 * DAY
+    return str(np.datetime64(int(microseconds), "us")) if far else f"{microseconds / 3.6e9:g} h"

@@ -1,0 +1,109 @@
+"""Open the tables of one call, with the columns that each one's purpose needs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from keras_fglstm.data.tables import names
+from keras_fglstm.data.tables.scratch import Scratch
+from keras_fglstm.data.tables.sheet import Sheet
+from keras_fglstm.data.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that the caller of `load_events` named. `static` holds those of the events."""
+
+    stay: str
+    time: Sequence[str]
+    feature: str | None
+    value: str | None
+    label: Sequence[str]
+    static: Sequence[str]
+    patient: str | None
+    start: Sequence[str]
+
+    @property
+    def shared(self) -> list[str]:
+        """Those that may be in any table."""
+        return [*self.label, *self.start, *filter(None, [self.patient])]
+
+
+class EventTable(NamedTuple):
+    """An opened table of events. `long` holds its columns of names and of values."""
+
+    sheet: Sheet
+    time: Sequence[str]
+    long: tuple[str, str] | None
+
+
+def as_table(source: Any) -> Table:
+    return source if isinstance(source, Table) else Table(source)
+
+
+def open_events(scratch: Scratch, table: Table, purpose: str, columns: Columns) -> EventTable:
+    time = table.time or columns.time
+    feature, value = table.feature or columns.feature, table.value or columns.value
+    if (feature is None) != (value is None):
+        raise ValueError(
+            "A long table needs both feature and value, and a wide table neither. "
+            f"Received: feature={feature!r}, value={value!r}."
+        )
+    named = [columns.stay, *time, *(table.end or ()), *filter(None, [feature, value, table.unit])]
+    if len({*map(names.key, named)}) < len(named):
+        raise ValueError(f"Each role needs its own column. Received: {named}.")
+    pair = [feature or "name", value or "value"]
+
+    def wanted(header: list[str]) -> Iterable[str]:
+        if {*map(names.key, pair)} <= {*map(names.key, header)}:
+            more = [name for name in header if names.is_unit(name)]
+        else:
+            taken = [name for name in header if _is_taken(table, name)]
+            units = filter(names.is_unit, header)
+            more = taken + [unit for unit in units if any(names.is_unit_of(unit, n) for n in taken)]
+        return [*pair, *columns.static, *_wanted(table, header, columns, more)]
+
+    def repeats(name: str) -> bool:
+        keys = map(names.key, [columns.stay, pair[0], table.unit])
+        return names.key(name) in keys or names.is_patient(name) or names.is_unit(name)
+
+    sheet = Sheet(scratch, table, purpose, [*named, *(table.columns or ())], wanted, repeats)
+    sheet.used |= {"time", "feature", "value", "unit", "end"}
+    sheet.assign("stay", columns.stay)
+    sheet.assign("time", *time)
+    sheet.assign("end", *table.end or ())
+    sheet.assign("units", *filter(None, [table.unit]))
+    if not all(name in sheet for name in pair):
+        return EventTable(sheet, time, None)
+    sheet.assign("feature names", pair[0])
+    sheet.assign("values", pair[1])
+    return EventTable(sheet, time, (pair[0], pair[1]))
+
+
+def open_rows(
+    scratch: Scratch, table: Table, purpose: str, columns: Columns, patient: str | None = None
+) -> Sheet:
+    """A table with a row for each stay, or for each `patient`, given the name of that column."""
+
+    def wanted(header: list[str]) -> Iterable[str]:
+        needed = purpose != "labels" or not columns.label
+        return _wanted(
+            table, header, columns, (n for n in header if needed and _is_taken(table, n))
+        )
+
+    sheet = Sheet(
+        scratch, table, purpose, [patient or columns.stay, *(table.columns or ())], wanted
+    )
+    sheet.assign("patient" if patient else "stay", patient or columns.stay)
+    return sheet
+
+
+def _is_taken(table: Table, name: str) -> bool:
+    options = ("columns", "categorical", "numeric")
+    return table.columns is None or any(table.lists(option, name) for option in options)
+
+
+def _wanted(table: Table, header: list[str], columns: Columns, more: Iterable[str]) -> list[str]:
+    """Ids are always read, since they may show which stays are one person's."""
+    ids = [name for name in header if names.is_patient(name) or names.is_visit(name)]
+    return [*columns.shared, *(n for n in (*ids, *more) if not table.lists("ignore", n))]

@@ -1,0 +1,279 @@
+"""One call of `load_events`, from its tables to a cohort.
+
+Each table is read once, as text, and kept. Whole columns are inspected before any is parsed, and
+each gets its role before the next step may use what is left: stays, labels, patients, the clock,
+static variables, and last the features.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.layout import Layout
+from keras_fglstm.data.tables import labels as label_reading
+from keras_fglstm.data.tables import names, roles, unused
+from keras_fglstm.data.tables.cells import Texts
+from keras_fglstm.data.tables.clock import FIRST_EVENT, Clock, Timed
+from keras_fglstm.data.tables.features import Features
+from keras_fglstm.data.tables.measurements import Measurements
+from keras_fglstm.data.tables.opening import Columns, EventTable, as_table, open_events, open_rows
+from keras_fglstm.data.tables.patients import read_patients
+from keras_fglstm.data.tables.request import Request
+from keras_fglstm.data.tables.scratch import Scratch
+from keras_fglstm.data.tables.series import long_channel, wide_channels
+from keras_fglstm.data.tables.sheet import Report, Sheet
+from keras_fglstm.data.tables.statics import Statics
+from keras_fglstm.data.tables.stays import Stays, loosely
+from keras_fglstm.data.windows import Windows
+
+
+def read(
+    sources: Sequence[Any],
+    labels: Any,
+    statics: Sequence[Any],
+    columns: Columns,
+    positive: object,
+    layout: Layout,
+) -> Cohort:
+    """`load_events`, with its arguments checked."""
+    with Scratch() as scratch:
+        reader = _Reader(scratch, sources, labels, statics, columns, layout)
+        reader.read_labels(labels, positive)
+        reader.read_patients()
+        reader.set_clock()
+        reader.read_statics()
+        windows = reader.read_features()
+    report = reader.report
+    report.dropped.update(windows.dropped)
+    windows.dropped = report.dropped
+    if not windows.events:
+        reasons = dict(+report.dropped)
+        message = f"No measurement of the cohort's stays is inside the horizon. Dropped: {reasons}."
+        if layout.like is None:
+            raise ValueError(f"{message} Check the stay ids, and that times are hours from 0.")
+        report.warnings.append(message)
+    cohort = windows.cohort(reader.stays.ids, notes=report.notes, **reader.known)
+    if layout.like is None:
+        label_reading.check_inputs(cohort)
+    for message in report.warnings:
+        warnings.warn(message, stacklevel=3)
+    return cohort
+
+
+class _Reader:
+    """The steps of `read`, in order. `known` collects the arguments of `Cohort`."""
+
+    def __init__(
+        self,
+        scratch: Scratch,
+        sources: Sequence[Any],
+        labels: Any,
+        statics: Sequence[Any],
+        columns: Columns,
+        layout: Layout,
+    ) -> None:
+        self._scratch, self._columns, self._layout = scratch, columns, layout
+        self.report = Report()
+        self.known: dict[str, Any] = {}
+        self._labels: dict[str, np.ndarray] = {}
+        # The small tables go first, so that their faults show before a long read.
+        self._label_sheet = None
+        if labels is not None:
+            table = as_table(label_reading.as_table(labels, columns.stay, columns.label))
+            self._label_sheet = open_rows(scratch, table, "labels", columns)
+        tables = dict(zip(_titles("static", statics), map(as_table, statics), strict=True))
+        self._per_patient = {title: table for title, table in tables.items() if table.per_patient}
+        self._static_sheets = [
+            open_rows(scratch, table, title, columns)
+            for title, table in tables.items()
+            if not table.per_patient
+        ]
+        self._events = [
+            open_events(scratch, as_table(source), title, columns)
+            for title, source in zip(_titles("source", sources), sources, strict=True)
+        ]
+        self._event_sheets = [table.sheet for table in self._events]
+        self._sheets = [
+            *filter(None, [self._label_sheet]),
+            *self._static_sheets,
+            *self._event_sheets,
+        ]
+        self.stays = Stays([*self._event_sheets, *reversed(self._sheets)], columns.stay)
+        self._check_stays()
+
+    def read_labels(self, labels: Any, positive: object) -> None:
+        sheet, chosen, stays = self._label_sheet, list(self._columns.label), self.stays
+        if sheet and label_reading.has_bare_numbers(labels):
+            measured = np.any([stays.named_in(other) for other in self._event_sheets], axis=0)
+            if (stays.named_in(sheet) != measured).any():
+                raise label_reading.index_error(labels, stays.column)
+        if sheet and not chosen:
+            chosen = [label_reading.default_name(sheet, self._columns.shared)]
+        self.known["label_names"] = chosen
+        if not chosen:
+            return
+        asked = [*self._columns.static, *(self._layout.features or ())]
+        if both := [name for name in asked if names.key(name) in map(names.key, chosen)]:
+            raise ValueError(f"The label is never an input. Received: {both} as both.")
+        sheet = self._holder("label", chosen, [sheet] if sheet else self._sheets)
+        y = np.column_stack([label_reading.read_label(stays, sheet, n, positive) for n in chosen])
+        sheet.assign("label", *chosen)
+        labelled = ~np.isnan(y).any(axis=1)
+        if not labelled.any():
+            raise ValueError(
+                f"The cohort needs a stay with a label. Received: none in {sheet.where}."
+            )
+        self.report.dropped["stays with no label"] += int((~labelled).sum())
+        stays.keep(labelled)
+        self._labels = dict(zip(map(names.key, chosen), y.T, strict=True))
+        self.known["y"] = y[labelled, 0] if len(chosen) == 1 else y[labelled]
+
+    def read_patients(self) -> None:
+        if self._columns.patient:
+            self._holder("patient", [self._columns.patient], self._sheets)
+        self._patient, self.known["patient_ids"] = read_patients(
+            self.stays, self._sheets, self._columns.patient, self.report
+        )
+
+    def set_clock(self) -> None:
+        columns = self._columns.start
+        start: Timed | str | None = FIRST_EVENT if columns else None
+        if columns and [*columns] != [FIRST_EVENT]:
+            start = Timed.of(self._holder("start", columns, self._sheets), columns)
+            for sheet in self._sheets:
+                sheet.assign("start", *(name for name in columns if name in sheet))
+        self._times = [Timed.of(table.sheet, table.time) for table in self._events]
+        self._clock = Clock(self.stays, self._times, start, self._layout)
+
+    def read_statics(self) -> None:
+        like, stays = self._layout.like, self.stays
+        request = None if like is None else Request(like.static_features, trained=True)
+        statics = Statics(roles.Judge(request, self._labels), self.report)
+        for sheet in self._static_sheets:
+            if sheet.free() and not stays.named_in(sheet).any():
+                raise ValueError(
+                    f"A static table must have the cohort's stays. Received: none of them in "
+                    f"{sheet.where}. Check the stay ids."
+                )
+            for name in sheet.free():
+                statics.read(stays, sheet, name)
+        for title, table in self._per_patient.items():
+            sheet = open_rows(self._scratch, table, title, self._columns, self._patient)
+            self._read_per_patient(sheet, statics)
+        for name in self._columns.static:
+            sheet = self._holder("static", [name], self._event_sheets)
+            if names.key(name) in sheet.roles:
+                raise ValueError(f"Each role needs its own column. Received: {name!r} in static=.")
+            late = self._clock.known_late(self._times[self._event_sheets.index(sheet)], name)
+            self.report.dropped[f"values of {name!r} first known after the horizon"] += late.sum()
+            statics.read(stays, sheet, name, np.where(late, -1, np.arange(len(stays))), listed=True)
+            for other in self._event_sheets:
+                other.assign("not used", *[name] * (name in other))
+        columns = statics.columns
+        if request:
+            lacking = request.lacking(statics.variables)
+            unused.check_absent(lacking, statics.variables, self._sheets, "static= variables")
+            self._note("Absent static variables", lacking)
+            columns = {n: columns.get(n, np.full(len(stays), np.nan)) for n in request.inputs}
+        if columns:
+            self.known["static"] = np.column_stack([*columns.values()])
+            self.known["static_features"] = [*columns]
+
+    def read_features(self) -> Windows:
+        layout, report = self._layout, self.report
+        request = layout.features and Request(layout.features, trained=layout.like is not None)
+        judge = roles.Judge(request or None, self._labels)
+        measurements = Measurements(self.stays, self._clock, layout.horizon_hours, report)
+        if layout.features:
+            layout.windows(len(self.stays), layout.features)  # refuses one too large, early
+        for (sheet, _, long), time in zip(self._events, self._times, strict=True):
+            if long:
+                channels = [long_channel(sheet, *long, judge, measurements.series)]
+            else:
+                channels = wide_channels(sheet, judge, measurements.series)
+            end = Timed.of(sheet, sheet.options.end) if sheet.options.end else None
+            measurements.add(time, end, channels)
+        features = Features(measurements, judge.request, layout, report)
+        if judge.request:
+            self._check_request(judge.request, features)
+        unknown = {series.name for series in measurements.series if series.role == roles.UNASKED}
+        self._note("Unknown features, left out", sorted(unknown))
+        windows = features.fill(len(self.stays), self._scratch)
+        unused.check_options(self._sheets, measurements.series, bool(request), report)
+        self.known["units"] = {n: unit for n, unit in features.units.items() if n in features.names}
+        self.known["roles"] = {
+            sheet.title: {n: sheet.roles.get(names.key(n), "not used") for n in sheet.header}
+            for sheet in (*self._event_sheets, *self._sheets)
+        }
+        for sheet in self._sheets:
+            report.notes += sheet.notes()
+        return windows
+
+    def _check_request(self, request: Request, features: Features) -> None:
+        for sheet in self._sheets:
+            sheet.used.add("absent")
+        there = [*features.variables]
+        lacking = [] if any(table.long for table in self._events) else request.lacking(there)
+        unused.check_absent(lacking, there, self._event_sheets, "features")
+        measured = [name for name in there if any(s.events for s in features.variables[name])]
+        self._note("Absent features", request.lacking(measured))
+
+    def _read_per_patient(self, sheet: Sheet, statics: Statics) -> None:
+        sheet.used.add("per_patient")
+        patients = Stays([sheet], self._patient, "patient")
+        row = {loosely(str(text)): i for i, text in enumerate(patients.ids.tolist())}
+        rows = np.array([row.get(loosely(str(p)), -1) for p in self.known["patient_ids"].tolist()])
+        if len(row) < len(patients) or (rows < 0).all():
+            raise ValueError(
+                "A table with per_patient=True must have the cohort's patients, in one spelling "
+                f"each. Received: ids such as {patients.ids[:3].tolist()} in {sheet.where}."
+            )
+        taken = np.isin(np.arange(len(patients)), rows)
+        patients.keep(taken)
+        for name in sheet.free():
+            statics.read(patients, sheet, name, np.where(rows < 0, -1, np.cumsum(taken)[rows] - 1))
+        self._sheets.append(sheet)
+
+    def _check_stays(self) -> None:
+        if not len(self.stays):
+            where = self._event_sheets[0].where
+            raise ValueError(f"The cohort needs at least one stay. Received: none in {where}.")
+        for table in self._events if self._columns.stay == "id" else ():
+            if other := _likelier_stay(table, self.stays):
+                raise ValueError(
+                    f"The column of stay ids must be clear. Received: 'id' in {table.sheet.where}, "
+                    f"which differs in every row as row numbers do, beside {other!r}. Name the "
+                    f"right one with stay=, or pass Table(source, ignore=[{other!r}])."
+                )
+
+    def _holder(self, argument: str, columns: Sequence[str], sheets: Sequence[Sheet]) -> Sheet:
+        """The first table that has these columns."""
+        for sheet in sheets:
+            if all(name in sheet for name in columns):
+                return sheet
+        raise ValueError(
+            f"{argument} must name a column. Received: {argument}={', '.join(map(repr, columns))}, "
+            f"which is not in {' or '.join(sheet.where for sheet in sheets)}."
+        )
+
+    def _note(self, title: str, found: Sequence[str]) -> None:
+        if found:
+            self.report.notes.append(f"{title}: {', '.join(found)}.")
+
+
+def _titles(argument: str, tables: Sequence[Any]) -> list[str]:
+    return [argument] if len(tables) == 1 else [f"{argument}[{i}]" for i in range(len(tables))]
+
+
+def _likelier_stay(table: EventTable, stays: Stays) -> str | None:
+    """Another column of ids that repeats, if the stay column seems to number the rows."""
+    sheet = table.sheet
+    if stays.named_in(sheet).sum() < sheet.rows:
+        return None
+    if len(Texts(sheet.column(table.time[-1])).values) <= 2:  # one time, and null
+        return None
+    ids = (name for name in sheet.free() if names.is_visit(name) or names.is_patient(name))
+    return next((n for n in ids if 1 < len(Texts(sheet.column(n)).values) <= sheet.rows), None)
