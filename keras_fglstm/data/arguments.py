@@ -4,6 +4,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 
+class DefaultName(str):
+    """A default column name. The same name from the caller leaves less doubt."""
+
+
+STAY = DefaultName("id")
+
+
 def check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
         raise TypeError(f"{name} must be {wanted}. Received: {name}={value!r:.80}.")

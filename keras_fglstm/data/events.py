@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from keras_fglstm._extras import needs
-from keras_fglstm.data.arguments import check_type, list_of_names, time_columns
+from keras_fglstm.data.arguments import STAY, check_type, list_of_names, time_columns
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.databases import meds
 from keras_fglstm.data.layout import HORIZON_HOURS, WINDOW_MINUTES, Layout
@@ -15,7 +15,7 @@ from keras_fglstm.data.windows import MAX_GB
 
 def load_events(
     source: Any,
-    stay: str = "id",
+    stay: str = STAY,
     time: str | Sequence[str] = "hours",
     feature: str | None = None,
     value: str | None = None,
@@ -43,7 +43,7 @@ def load_events(
     Args:
         source: The measurements: one table, or a list of `Table`s of any shapes. The folder of a
             MEDS dataset goes to `load_meds`.
-        stay: The column of stay ids, in every table.
+        stay: The column of stay ids, in every table. The default is "id".
         time: The column of numbers, durations or timestamps, or a pair of columns for the date and
             the time of day. Numbers need a unit, in the column's name or as `Table`'s `time_unit`.
         feature: A long table's column of feature names. Leave out `feature` and `value` for a
@@ -82,7 +82,7 @@ def load_events(
         unused = {"feature": feature, "value": value, "label": label, "positive": positive}
         unused |= {"static": static, "patient": patient, "start": start}
         unused |= {
-            "stay": None if stay == "id" else stay,
+            "stay": None if stay is STAY else stay,
             "time": None if time == "hours" else time,
         }
         if given_too := [name for name, given in unused.items() if given is not None]:

@@ -47,6 +47,7 @@ def test_the_label_is_no_input_from_any_table(labels):
         STAYS.died.map({0: "Alive", 1: "Expired"}),
         STAYS.died.mask(STAYS.id % 3 == 0),
         STAYS.age.where(STAYS.died == 1),
+        STAYS.age * STAYS.died,
         np.where(STAYS.died, "Morgue", np.where(STAYS.id % 2, "Home", "Rehab")),
     ],
 )
@@ -118,6 +119,7 @@ def test_an_id_that_numbers_the_rows_is_not_the_stay():
     events = EVENTS.rename(columns={"id": "stay_id"}).assign(id=range(240))
     with pytest.raises(ValueError, match=r"'stay_id'.*stay="):
         load(events)
+    assert len(load(events, stay="id", patient="stay_id")) == 240
     cohort = load(events, stay="stay_id")
     assert (len(cohort), cohort.features) == (120, ["hr"])
 
@@ -205,6 +207,18 @@ def test_a_measurement_named_like_an_id_is_asked_about():
         with pytest.raises(ValueError, match=r"numeric=\['ETT_ID'\]"):
             load(events)
         assert "ETT_ID" in load(Table(events, numeric="ETT_ID")).features
+
+
+def test_a_copy_of_the_ids_and_a_duration_are_no_static_amounts():
+    for column in (IDS, pd.to_timedelta(STAYS.age, "s")):
+        with pytest.raises(ValueError, match=r"ignore=\['other'\]"):
+            load(static=STAYS.assign(other=column))
+
+
+def test_every_question_about_features_comes_at_once():
+    rows = long(*[(f"mode {i}", "AC") for i in range(7)])
+    with pytest.raises(ValueError, match=r"(?s)'mode 0'.*'mode 4'.*'mode 5', 'mode 6'"):
+        load(rows)
 
 
 def test_a_long_table_is_not_taken_for_a_wide_one():
@@ -399,7 +413,7 @@ def test_a_wrong_type_in_a_table_is_named(name):
 
 
 def test_the_report_gives_every_columns_role():
-    events = EVENTS.assign(row_id=range(240), note="x", stored="2024-03-01 10:00")
+    events = EVENTS.assign(row_id=range(240), note="x", remarks="seen", stored="2024-03-01 10:00")
     cohort = load(Table(events, ignore="note"), static=STAYS.assign(mrn=IDS, sex="F"), label="died")
     assert cohort.roles == {
         "source": {
@@ -408,6 +422,7 @@ def test_the_report_gives_every_columns_role():
             "hr": "feature",
             "row_id": "identifier, so no input",
             "note": "ignored",
+            "remarks": "free text, so no input",
             "stored": "times, so no input",
         },
         "static": {

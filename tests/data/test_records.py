@@ -176,6 +176,11 @@ def test_codes_for_missing():
         assert np.nanmin(load(Table(rows, missing=[-200, "n.d."])).x) == 2.5
 
 
+def test_real_numbers_among_text_keep_their_value():
+    rows = {"id": [1] * 3, "hours": [0, 1, 2], "a": [1.234, "36,6", "1.234"]}
+    assert_allclose(load(Table(rows, decimal=",")).x.ravel(), [1.234, 36.6, 1234])
+
+
 def test_bounds_are_read_and_counted():
     rows = {"id": [1] * 3, "hours": [0, 1, 2], "tni": ["<0,01", "≥ 50", "0,5"]}
     cohort = load(rows, static={"id": [1], "age": ["> 89"]})
@@ -198,11 +203,9 @@ def test_rows_that_repeat_exactly_are_counted():
     rows = pd.DataFrame(
         {"id": [1, 1, 1, 2, 1], "hours": 0, "a": [1, 1, 1, 1, 2], "b": [2, 2, 2, 2, 1]}
     )
-    assert "exactly, and were kept: 2." in load(rows).report()
-    assert (
-        "exactly, and were kept: 4." in load(rows.melt(["id", "hours"], var_name="name")).report()
-    )
-    assert "exactly" not in load(rows[2:]).report()
+    assert "of source, all kept: 2." in load(rows).report()
+    assert "of source, all kept: 4." in load(rows.melt(["id", "hours"], var_name="name")).report()
+    assert "repeats" not in load(rows[2:]).report()
 
 
 def test_a_table_of_patients():

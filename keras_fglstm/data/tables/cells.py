@@ -46,6 +46,8 @@ def as_text(array: Any) -> Any:
         whole = (values == np.floor(values)) & (np.abs(values) < 2**53)
         integers = pa.array(np.where(whole, values, 0).astype(np.int64))
         return pc.if_else(whole, integers.cast(pa.string()), array.cast(pa.string()))
+    if pa.types.is_duration(array.type):  # Arrow would give a bare number
+        return pa.array([None if t is None else str(t) for t in array.to_pylist()], pa.string())
     if pa.types.is_binary(array.type) or pa.types.is_fixed_size_binary(array.type):
         cells = [cell and cell.decode("utf-8", "backslashreplace") for cell in array.to_pylist()]
         return pa.array(cells, pa.string())

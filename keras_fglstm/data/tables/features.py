@@ -20,6 +20,7 @@ from keras_fglstm.data.windows import Windows
 # Text that stands for a result that is not there, and so is no sign of a category.
 FAILED = r"(?i)err|fail|invalid|h(a?)emoly|clot|cancel|pend|comment|note|qns|unable|not |^\W*$|^#"
 MANY_TEXTS = 20
+MAX_QUESTIONS = 5
 
 
 class Features:
@@ -41,8 +42,16 @@ class Features:
         live = {name: [s for s in group if s.events] for name, group in self.variables.items()}
         self._samples = self._gather(live)
         self._levels: dict[str, dict[str, str]] = {}
+        questions = {}
         for name, group in self.variables.items():
-            self._check(name, group, live[name])
+            try:
+                self._check(name, group, live[name])
+            except ValueError as error:
+                questions[name] = str(error)
+        if questions:  # all at once, since a large table takes long to read again
+            more = [*questions][MAX_QUESTIONS:]
+            rest = [f"The same must be settled for {more[:100]}."] * bool(more)
+            raise ValueError("\n".join([*questions.values()][:MAX_QUESTIONS] + rest))
         if request is None:
             # Only measurements that reach the tensor add a long table's feature.
             chosen = [n for n, group in self.variables.items() if live[n] or group[0].wide]

@@ -33,7 +33,7 @@ class File(NamedTuple):
         return SUFFIX.sub("", os.path.basename(self.path))  # noqa: PTH119
 
 
-def expand(source: str | os.PathLike[str]) -> list[File]:
+def expand(source: str | os.PathLike[str], argument: str = "source") -> list[File]:
     """The files that a path, a folder or a glob stands for. Hidden ones are not data."""
     path = Path(source).expanduser()
     if path.is_file():
@@ -59,7 +59,7 @@ def expand(source: str | os.PathLike[str]) -> list[File]:
         if folder in partitions and not name.startswith(HIDDEN)
     ]
     if not files:
-        raise FileNotFoundError(f"No file matches. Received: source={str(source)!r}.")
+        raise FileNotFoundError(f"No file matches. Received: {argument}={str(source)!r}.")
     return files
 
 

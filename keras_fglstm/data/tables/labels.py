@@ -103,7 +103,9 @@ def check_inputs(cohort: Cohort) -> None:
     for label, y in zip(cohort.label_names, cohort.y.reshape(len(cohort), -1).T, strict=True):
         for name, values in [*inputs.items(), *columns]:
             telling = names.may_be_outcome(name) or names.key(label) in names.words(name).split()
-            luck = min(_luck(values, y), _luck(np.isnan(values), y))
+            # One value may stand for a class, as 0 days to death does for the survivors.
+            marks = [values == values[y == end][0] for end in (y.min(), y.max())]
+            luck = min(_luck(form, y) for form in (values, np.isnan(values), *marks))
             if luck < (1 if telling else CHANCE):
                 column = name.partition("=")[0]
                 raise ValueError(

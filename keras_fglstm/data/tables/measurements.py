@@ -105,7 +105,7 @@ class Measurements:
         digests = digests[:rows]
         digests.sort()
         if repeats := np.count_nonzero(digests[1:] == digests[:-1]):
-            note = f"Rows of {sheet.title} that repeat another exactly, and were kept: {repeats:,}."
+            note = f"Exact repeats of another row of {sheet.title}, all kept: {repeats:,}."
             self._report.notes.append(note)
 
     @staticmethod

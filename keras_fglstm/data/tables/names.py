@@ -119,7 +119,7 @@ def is_identifier(name: str) -> bool:
 
 def is_place(name: str) -> bool:
     """Whether an identifier is of something that different patients share."""
-    return re.search(f"{PLACES}|{THINGS}|icu|physician|nurse|team|dep", words(name)) is not None
+    return re.search(f"{PLACES}|item|lab|icu|physician|nurse|team|dep", words(name)) is not None
 
 
 def may_be_identifier(name: str) -> bool:
@@ -152,6 +152,10 @@ def may_be_codes(name: str) -> bool:
 def may_be_values(name: str) -> bool:
     """Whether a column is named like the values of a long table."""
     return _is(r"(lab|numeric|vital|test)?(value|val|result)s?(num|numeric|asnumber)?", name)
+
+
+def is_comment(name: str) -> bool:
+    return _ends("notes?|comments?|remarks?", name)
 
 
 def may_be_day(name: str) -> bool:

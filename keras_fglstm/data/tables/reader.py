@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_fglstm.data.arguments import STAY
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.layout import Layout
 from keras_fglstm.data.tables import labels as label_reading
@@ -241,12 +242,12 @@ class _Reader:
         if not len(self.stays):
             where = self._event_sheets[0].where
             raise ValueError(f"The cohort needs at least one stay. Received: none in {where}.")
-        for table in self._events if self._columns.stay == "id" else ():
+        for table in self._events if self._columns.stay is STAY else ():
             if other := _likelier_stay(table, self.stays):
                 raise ValueError(
                     f"The column of stay ids must be clear. Received: 'id' in {table.sheet.where}, "
-                    f"which differs in every row as row numbers do, beside {other!r}. Name the "
-                    f"right one with stay=, or pass Table(source, ignore=[{other!r}])."
+                    f"which differs in every row as row numbers do, beside {other!r}. Pass "
+                    f"stay={other!r} or stay='id'."
                 )
 
     def _holder(self, argument: str, columns: Sequence[str], sheets: Sequence[Sheet]) -> Sheet:
@@ -275,5 +276,10 @@ def _likelier_stay(table: EventTable, stays: Stays) -> str | None:
         return None
     if len(Texts(sheet.column(table.time[-1])).values) <= 2:  # one time, and null
         return None
-    ids = (name for name in sheet.free() if names.is_visit(name) or names.is_patient(name))
-    return next((n for n in ids if 1 < len(Texts(sheet.column(n)).values) <= sheet.rows), None)
+    for name in sheet.free():
+        if names.is_visit(name) or names.is_patient(name):
+            # Stays of one row each may well share a patient now and then.
+            most = sheet.rows - 1 if names.is_visit(name) else sheet.rows / 3
+            if 0 < len(Texts(sheet.column(name)).values) - 1 <= most:
+                return name
+    return None

@@ -21,7 +21,7 @@ UNSTATED = "unstated"  # an input, whose kind only its values can show
 INPUTS = (AMOUNT, CATEGORY, UNSTATED)
 UNASKED, IDENTIFIER = "not asked for", "identifier, so no input"
 LABEL = "named as a label, so no input"
-LONG = 1e5  # whole numbers from here up may be ids, under any name
+LONG = 1e6  # whole numbers from here up may be ids, under any name
 SURE_ROWS = 100  # this many whole numbers that all differ, under a name like an id's, are ids
 
 
@@ -146,6 +146,6 @@ def _numbered(sheet: Sheet, name: str, values: np.ndarray) -> str:
     # Counts of cells are large too, but round, or of many magnitudes.
     long = values.min() >= LONG and (values % 10).any() and values.max() < 10 * values.min()
     named = names.may_be_identifier(name) and (serial or values.max() >= 1000 or count >= 20)
-    if named or (long and (count >= 20 or values.min() >= 1e6)):
-        raise doubt(sheet, name, f"may be ids such as {values[0]:.0f}", "numeric")
+    if named or long:
+        raise doubt(sheet, name, f"may be ids such as {values[0]:.0f} (see patient=)", "numeric")
     return UNSTATED

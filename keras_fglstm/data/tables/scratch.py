@@ -12,6 +12,8 @@ from uuid import uuid4
 
 import pyarrow as pa
 
+from keras_fglstm.data.tables.names import key
+
 HELD_BYTES = 300_000_000  # past this, batches go to disk
 THREADS = min(pa.cpu_count(), 8)
 Item = TypeVar("Item")
@@ -79,6 +81,7 @@ class Stored:
 
     def __init__(self, scratch: Scratch, batch: Any) -> None:
         self.names: list[str] = batch.schema.names
+        self.spellings = {key(name): name for name in self.names}
         self.rows = len(batch)
         self._batch, self._path = batch, scratch.folder / uuid4().hex
         size = batch.get_total_buffer_size()
@@ -94,7 +97,7 @@ class Stored:
         """These columns, by name."""
         if self._batch is not None or not names:
             return {name: self._batch[name] for name in names}
-        options = pa.ipc.IpcReadOptions(included_fields=[*map(self.names.index, names)])
+        options = pa.ipc.IpcReadOptions(included_fields=sorted(map(self.names.index, names)))
         with pa.OSFile(str(self._path)) as file:
             batch = pa.ipc.open_file(file, options=options).get_batch(0)
         return {name: batch[name] for name in names}

@@ -90,7 +90,8 @@ class Channel:
             self._numbers[pair] = own[what].number
         self.series = list(own.values())
         amounts = [s for s in self.series if s.role in (roles.AMOUNT, roles.UNSTATED)]
-        self._reader = NumberReader.of(sheet, value) if amounts else None
+        words_only = not feature and role == roles.CATEGORY
+        self._reader = None if words_only else NumberReader.of(sheet, value)
         options = sheet.options
         self._missing = options.missing_codes(value)
         self._own_missing = {
@@ -213,6 +214,8 @@ def _column_role(sheet: Sheet, name: str, judge: roles.Judge) -> str:
         return role
     if name in sheet.partitions:
         return "partition, so no input"
+    if names.is_comment(name) and roles.holds_text(sheet, name):
+        return "free text, so no input"
     # A column such as "01:30" may be a duration that was measured, so it is asked about later.
     first = [text for text in _text_cells(sheet, name) if not re.fullmatch(r"[\d:.]+", text)]
     return "times, so no input" if holds_times(sheet, name, first) else role

@@ -36,10 +36,10 @@ class Chunk:
     """Some rows. `chunk[name]` is an Arrow array, all null if these rows' file lacks the column."""
 
     def __init__(self, stored: Stored, names: Collection[str]) -> None:
-        keys = {*map(key, names)}
-        self.rows = stored.rows
-        self.spellings = {key(name): name for name in stored.names if key(name) in keys}
-        self._columns = stored.read(self.spellings.values())
+        self.rows, self.spellings = stored.rows, stored.spellings
+        self._columns = stored.read(
+            {self.spellings[key(n)] for n in names if key(n) in self.spellings}
+        )
 
     def __getitem__(self, name: str) -> Any:
         spelled = self.spellings.get(key(name))

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from keras_fglstm._extras import needs
-from keras_fglstm.data.tables import delimited, files
+from keras_fglstm.data.tables import delimited, files, frames
 from keras_fglstm.data.tables.delimited import CsvFile
-from keras_fglstm.data.tables.header import MAX_TITLE_ROWS, Selection
+from keras_fglstm.data.tables.header import Selection
 from keras_fglstm.data.tables.names import key
 from keras_fglstm.data.tables.table import Table
+from keras_fglstm.data.tables.workbooks import read_sheet
 
 BATCH_CELLS = 2**20
 Added = Mapping[str, str | None]
@@ -32,6 +32,7 @@ class Source:
 
     def __init__(self, table: Table, purpose: str, selection: Selection, scratch: Path) -> None:
         self._table, self._selection, self._scratch = table, selection, scratch
+        self._purpose = purpose
         several = isinstance(table.source, list | tuple)
         self._items = list(table.source) if several else [table.source]
         self._paths = all(isinstance(item, str | os.PathLike) for item in self._items)
@@ -50,11 +51,11 @@ class Source:
             yield from self._files()
             return
         names = [self._table.filename] if self._table.filename else []
-        frames = (self._frame(f, dict.fromkeys(names, str(i))) for i, f in enumerate(self._items))
-        yield from _regrouped(frames)
+        tables = (self._frame(f, dict.fromkeys(names, str(i))) for i, f in enumerate(self._items))
+        yield from _regrouped(tables)
 
     def _files(self) -> Iterator[Callable[[], Any]]:
-        found = [file for item in self._items for file in files.expand(item)]
+        found = [file for item in self._items for file in files.expand(item, self._purpose)]
         if len(self._items) > 1:
             found = list({os.path.realpath(file.path): file for file in found}.values())
         added = [self._added(file) for file in found]
@@ -137,71 +138,22 @@ class Source:
             ) from error
 
     def _workbook(self, path: str, added: Added) -> Iterator[Any]:
-        with needs("tables"):
-            from python_calamine import CalamineError, CalamineWorkbook
-
         self.used.add("sheet")
-        try:
-            with CalamineWorkbook.from_path(path) as book:
-                titles = book.sheet_names
-                names = [name for name in titles if self._table.sheet in (None, name)]
-                sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
-        except (CalamineError, OSError) as error:
-            raise ValueError(
-                f"The file is damaged, or is not a workbook ({error}). Received: source={path!r}."
-            ) from error
-        tables = {}
-        for name, rows in sheets.items():
-            top = [[_cell(cell) or "" for cell in row] for row in rows[: MAX_TITLE_ROWS + 1]]
-            if top:
-                number = self._selection.find(top, added)
-                tables[name] = top[number], rows[number + 1 :]
-        fitting = [name for name in tables if not self._selection.lacks(tables[name][0], added)]
-        if len(fitting) > 1 or not tables:
-            raise ValueError(
-                f"One sheet must hold the table. Received: sheet={self._table.sheet!r} and the "
-                f"sheets {fitting or titles} in {path!r}. Name it with Table(source, sheet=...)."
-            )
-        cells, rows = tables[next(iter(fitting or tables))]
+        cells, rows = read_sheet(path, self._table.sheet, self._selection, added)
         columns, extra = self._choose(cells, added, repr(path))
-        text = {n: pa.array([_cell(r[i]) for r in rows], pa.string()) for i, n in columns.items()}
+        mark = self._table.decimal
+        text = {name: frames.as_text([row[i] for row in rows], mark) for i, name in columns.items()}
         yield _with_added(text, extra, added)
 
     def _frame(self, frame: Any, added: Added) -> Any:
-        if hasattr(frame, "collect"):  # a lazy Polars frame
-            frame = frame.collect()
-        if isinstance(frame, np.ndarray):
-            frame = self._array(frame)
-        if hasattr(frame, "reset_index") and hasattr(frame, "columns"):  # pandas
-            index = [name for name in frame.index.names if name and name not in frame.columns]
-            pairs = [*(frame.reset_index(index) if index else frame).items()]
-        elif isinstance(frame, Mapping):
-            pairs = [*frame.items()]
-        elif hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "to_frame"):
-            table = pa.table(frame)
-            pairs = [*zip(table.column_names, table.columns, strict=True)]
-        else:
-            raise TypeError(
-                "A table must be a path, a glob, a pandas, Polars or Arrow table, a dictionary of "
-                f"columns, or a list of one of those kinds. Received: {type(frame).__name__}, in "
-                f"{self.where}."
-            )
+        pairs = frames.columns_of(frame, self._table.columns, self.where)
         columns, extra = self._choose([str(name) for name, _ in pairs], added, self.where)
-        arrays = {name: _column(name, pairs[i][1]) for i, name in columns.items()}
+        mark = self._table.decimal
+        arrays = {name: frames.as_arrow(name, pairs[i][1], mark) for i, name in columns.items()}
         if len({*map(len, arrays.values())}) > 1:
             lengths = {name: len(array) for name, array in arrays.items()}
             raise ValueError(f"A table's columns must be of one length. Received: {lengths}.")
         return _with_added(arrays, extra, added)
-
-    def _array(self, array: np.ndarray) -> dict[str, np.ndarray]:
-        names = self._table.columns or ()
-        if array.ndim != 2 or array.shape[1] != len(names):
-            raise ValueError(
-                "An array needs a name for each column, as in Table(arrays, columns=['hours', "
-                f"'hr'], filename='id'). Received: shape={array.shape}, columns={[*names]}. If "
-                "its rows are already windows, use Cohort(arrays)."
-            )
-        return dict(zip(names, array.T, strict=True))
 
 
 class _Bundle:
@@ -263,25 +215,3 @@ def _regrouped(tables: Iterator[Any]) -> Iterator[Callable[[], Any]]:
 
 def _one_batch(table: Any) -> Any:
     return pa.record_batch([column.combine_chunks() for column in table.columns], table.schema)
-
-
-def _column(name: str, values: Any) -> Any:
-    """A frame's column as Arrow. Python objects other than plain numbers become their text."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if isinstance(values, str | Mapping) or not hasattr(values, "__len__"):
-        raise TypeError(f"A column must be a list or an array. Received: {name}={values!r:.60}.")
-    if hasattr(values, "dtype") and values.dtype != object:
-        return pa.array(values)
-    kinds = {*map(type, values)} - {type(None)}
-    if kinds == {float} or (kinds == {int} and all(abs(v or 0) < 2**63 for v in values)):
-        return pa.array(values)
-    return pa.array([*map(_cell, values)], pa.string())
-
-
-def _cell(value: Any) -> str | None:
-    """A Python value as the text that a CSV file would hold."""
-    if value is None or isinstance(value, str):
-        return value or None
-    whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return str(int(value) if whole else value)

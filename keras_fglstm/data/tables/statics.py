@@ -65,6 +65,9 @@ class Statics:
             if role == roles.UNSTATED and names.may_be_codes(name):
                 roles.check_codes(sheet, name, column.all_amounts())
             found = {variable: column.amounts(self.report)}
+            copied = len(stays) >= 20 and found[variable].tolist() == stays.ids.tolist()
+            if role == roles.UNSTATED and copied:
+                raise roles.doubt(sheet, name, "repeats the ids", "numeric")
         sheet.assign("static category" if role == roles.CATEGORY else "static", name)
         for title, values in found.items():
             self.columns[title] = values if rows is None else np.append(values, np.nan)[rows]

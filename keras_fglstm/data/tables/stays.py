@@ -61,7 +61,7 @@ class Stays:
 
     def __init__(self, sheets: Iterable[Sheet], column: str, what: str = "stay") -> None:
         self.column, self._what = column, what
-        found = {sheet: read_ids(sheet, column) for sheet in sheets}
+        found = {sheet: read_ids(sheet, column) for sheet in dict.fromkeys(sheets)}
         tables = [{text: loosely(text) for text in ids if text} for _, ids in found.values()]
         if any(len({*table.values()}) < len(table) for table in tables):
             tables = [{text: text for text in table} for table in tables]

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from keras_fglstm.data.tables import cells, names
-from keras_fglstm.data.tables.numbers import NumberReader
+from keras_fglstm.data.tables.numbers import NumberReader, read_plainly
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
 
 DAY = 86_400_000_000
@@ -86,7 +86,8 @@ def _column(sheet: Sheet, name: str, time_of_day: bool = False) -> Times:
         return found[array.type][1](array) if array.type in found else np.full(len(array), np.nan)
 
     kind = kinds.pop() if kinds else None
-    whole_days = kind == NAIVE and not any(map(_has_clock, sheet.column(name)))
+    timed = re.search("%[HI]", sheet.options.date_format or "") and "date_format" in sheet.used
+    whole_days = kind == NAIVE and not timed and not any(map(_has_clock, sheet.column(name)))
     clock = any(re.fullmatch(CLOCK, first) for first in firsts.values())
     return Times(read, kind, whole_days, clock)
 
@@ -109,7 +110,7 @@ def _has_clock(array: Any) -> bool:
     array = cells.plain_type(array)
     if not pa.types.is_string(array.type):
         return pa.types.is_timestamp(array.type)
-    pattern = r"\d:\d|\d[ T]\d\d?\.\d\d|\d{8}[ T]?\d"
+    pattern = r"\d[ T]\d\d?(\.\d\d|$)"
     return cells.has_byte(array, ":") or pc.match_substring_regex(array, pattern).true_count > 0
 
 
@@ -128,8 +129,7 @@ def _parser(
         return ELAPSED, partial(_strictly, sheet, name, partial(_times_of_day, sheet))
     if re.fullmatch(DURATION, first.lower()):
         return ELAPSED, partial(_strictly, sheet, name, partial(_durations, sheet))
-    number = re.fullmatch(r"[-+\u2212]?[\d.,' \xa0\u202f]+([eE][-+]?\d+)?", first)
-    if re.fullmatch(r"\d+\.\d\d?\.\d+.*", first) or not number:
+    if np.isnan(read_plainly(pa.array([first]))[0]):
         return _timestamps(sheet, name, first)
     if options.date_format and not (options.time_unit or names.time_unit(name)):
         with suppress(ValueError):
@@ -163,7 +163,7 @@ def _numbers(sheet: Sheet, name: str) -> Parser:
 
     def parse(array: Any) -> np.ndarray:
         values, text, bound = reader(array)
-        if (wrong := text | bound).any():
+        if (wrong := text | bound | np.isinf(values)).any():
             raise _unreadable(sheet, name, repr(array[int(wrong.argmax())].as_py()))
         single = array.type == pa.float32()
         if single and (np.abs(values) * seconds > 2**28).any():
@@ -243,7 +243,9 @@ def _dates(sheet: Sheet, date: str, zoned: bool, first: str, text: Any) -> np.nd
     """Cells with one spelling of the date, and any of the time of day. NaN for other cells."""
     # The first cell's spelling goes first, since DuckDB tries the formats in turn.
     joints = sorted([" ", "T", ", ", ":"], key=lambda joint: not re.search(rf"\d{joint}\d", first))
-    formats = [date + joint + clock for joint in joints for clock in CLOCKS if "%M" not in date]
+    noon, colons = re.search("(?i)[AP]M", first[6:]) is not None, first.count(":")
+    clocks = sorted(CLOCKS, key=lambda clock: (("%p" in clock) != noon, clock.count(":") != colons))
+    formats = [date + joint + clock for joint in joints for clock in clocks if "%M" not in date]
     formats.append(date)
     if zoned:
         text = pc.replace_substring_regex(text, ZONE, r"\1\4")
@@ -263,11 +265,15 @@ def _times_of_day(sheet: Sheet, text: Any) -> np.ndarray:
 def _strptime(sheet: Sheet, text: Any, formats: list[str]) -> np.ndarray:
     import duckdb
 
-    text = pc.replace_substring_regex(text, r"(?i)(\d)[ \x{a0}\x{202f}]?([AP]M)", r"\1 \2")
-    text = pc.replace_substring_regex(text, r"(:\d\d\.\d{6})\d+", r"\1")
     # DuckDB would read the words "epoch" and "infinity".
     sql = "if(regexp_matches(text, '[0-9]'), try_strptime(text, $formats), NULL)"
     try:
+        times = _evaluate(sheet, sql, text, formats=formats)
+        if np.isnan(times).sum() == text.null_count:
+            return times
+        # strptime needs a plain space before PM, and takes six decimals at most.
+        text = pc.replace_substring_regex(text, r"(?i)(\d)[\x{a0}\x{202f}]?([AP]M)", r"\1 \2")
+        text = pc.replace_substring_regex(text, r"(:\d\d\.\d{6})\d+", r"\1")
         return _evaluate(sheet, sql, text, formats=formats)
     except duckdb.InvalidInputException as error:
         raise ValueError(

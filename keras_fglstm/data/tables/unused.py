@@ -40,6 +40,7 @@ def check_options(
                 )
         features = [one.name for one in series if one.sheet in own and not one.wide]
         known = {*map(key, features), *(key(name) for sheet in own for name in sheet.header)}
+        known |= {*map(key, options.absent)}
         renamed = {old for sheet in own for old in sheet.renamed}
         named = {
             "categorical": options.categorical,
