@@ -15,7 +15,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             show_bases: false
-            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end)$"]
+            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end|lists|missing_codes)$"]
             separate_signature: true
             merge_init_into_class: true
             docstring_section_style: list
@@ -34,6 +34,7 @@ nav:
   - Tutorials:
       - A first model: tutorials/first-model.md
       - Your own tables: tutorials/tables.md
+      - Hospital exports: tutorials/exports.md
       - MIMIC-III: tutorials/mimic3.md
       - Tuning: tutorials/tuning.md
       - Explaining: tutorials/explaining.md
@@ -44,6 +45,7 @@ nav:
       - Avoiding leaks: leaks.md
       - From LSTM or PyPOTS: migrating.md
       - Data: data.md
+      - How tables are read: reading-tables.md
       - Evaluation: evaluation.md
       - Attribution: explaining.md
       - Several machines: several-machines.md

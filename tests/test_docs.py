@@ -30,3 +30,11 @@ def test_the_mimic3_tutorial_runs_on_the_demo(data_dir, tmp_path, monkeypatch):
     Path("mimic-iii").symlink_to(data_dir / "mimic-iii-demo")
     exec(code(ROOT / "docs/tutorials/mimic3.md", "py"), names := {})
     assert len(names["train"]) > len(names["test"]) > 0
+
+
+def test_the_report_in_the_tutorial_is_the_one_that_it_prints(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / "docs/tutorials/exports.md"
+    exec(code(page, "python"), {})
+    (shown,) = re.findall(r"^```text\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+    assert shown in capsys.readouterr().out

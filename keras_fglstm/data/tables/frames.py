@@ -54,7 +54,7 @@ def as_text(values: Iterable[Any], decimal: str | None) -> Any:
     def text(value: Any) -> str | None:
         if not isinstance(value, float | np.floating):
             return None if value is None else str(value) or None
-        if value.is_integer() and abs(value) < 2**53:
+        if value.is_integer() and abs(float(value)) < 2**53:
             return str(int(value))
         return str(value).replace(".", decimal or ".")
 
