@@ -15,7 +15,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             show_bases: false
-            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end|lists|missing_codes)$"]
+            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end|lists|takes|missing_codes)$"]
             separate_signature: true
             merge_init_into_class: true
             docstring_section_style: list

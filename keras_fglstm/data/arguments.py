@@ -12,7 +12,7 @@ STAY = DefaultName("id")
 
 
 def check_type(name: str, value: Any, kind: Any, wanted: str) -> None:
-    if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
+    if not isinstance(value, kind) or (isinstance(value, bool) and isinstance(1, kind)):
         raise TypeError(f"{name} must be {wanted}. Received: {name}={value!r:.80}.")
 
 

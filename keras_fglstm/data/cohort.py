@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from keras_fglstm._extras import needs
 from keras_fglstm.data import splitting, storage
+from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.report import describe
 
 
@@ -35,7 +36,7 @@ class Cohort:
         window_minutes: The length of one step.
         horizon_hours: The end of the last step.
         summed: The features that are added up in a window; the others are averaged.
-        units: The unit of each feature whose table stated one.
+        units: The unit of each feature or static variable whose table stated one.
         classes: The names of classes 0, 1 and so on, where the labels were text.
         dropped: What the loader left out, as counts by reason.
         roles: What the loader took each column for, by table and column.
@@ -159,6 +160,7 @@ class Cohort:
             stratify: Spread each class evenly over the parts, or each decile of a label that is
                 an amount.
         """
+        check_type("stratify", stratify, bool | np.bool_, "True or False")
         own = self.metadata.get("split", np.array([]))
         # A part of the dataset's own split has none of its own.
         if seed is None and fractions is None and not stratify and len(np.unique(own)) > 1:

@@ -203,10 +203,10 @@ def test_a_measurement_is_never_dropped_for_its_name(name):
 
 
 def test_a_measurement_named_like_an_id_is_asked_about():
-    for events in (EVENTS.assign(ETT_ID=7.5), long(("hr", 80), ("ETT_ID", 7.5))):
-        with pytest.raises(ValueError, match=r"numeric=\['ETT_ID'\]"):
+    for events in (EVENTS.assign(sheath_ID=7.5), long(("hr", 80), ("sheath_ID", 7.5))):
+        with pytest.raises(ValueError, match=r"numeric=\['sheath_ID'\]"):
             load(events)
-        assert "ETT_ID" in load(Table(events, numeric="ETT_ID")).features
+        assert "sheath_ID" in load(Table(events, numeric="sheath_ID")).features
 
 
 def test_a_copy_of_the_ids_and_a_duration_are_no_static_amounts():
@@ -377,6 +377,8 @@ def test_like_adds_no_static_variable():
         ({"source": Table(EVENTS, time="hours"), "time": "t"}, "own time"),
         ({"static": Table(STAYS, time_unit="days")}, "time_unit"),
         ({"static": Table(STAYS, unit="age")}, "unit"),
+        ({"static": Table(STAYS, convert={("age", "", "months"): 12})}, "convert"),
+        ({"source": Table(long(("hr", 80)), categorical="value")}, "categorical"),
         ({"static": STAYS.assign(id=IDS + 500), "labels": DIED}, "stay ids"),
     ],
 )
@@ -434,3 +436,95 @@ def test_the_report_gives_every_columns_role():
         },
     }
     assert "    patient: mrn\n" in cohort.report()
+
+
+# The same rules, whatever the shape of the table
+
+
+LONG = EVENTS.melt(["id", "hours"], var_name="name")
+
+
+@pytest.mark.parametrize("name", ["client_id", "study_id", "record_id"])
+def test_a_shared_id_is_asked_about_in_a_table_that_is_read_in_part(name):
+    stays = STAYS.assign(**{name: IDS // 2})
+    for options in (
+        {"source": LONG.assign(**{name: LONG.id // 2})},
+        {"labels": stays, "label": "died"},
+        {"static": Table(stays, columns=["age"])},
+    ):
+        with pytest.raises(ValueError, match=f"patient='{name}'"):
+            load(**options)
+
+
+def test_ids_that_count_from_0_do_not_shift_the_labels():
+    frames = [rows[["hours", "hr"]] for _, rows in EVENTS.groupby("id")]
+    for source, labels in [(EVENTS, STAYS.died.to_dict()), (Table(frames, filename="id"), DIED)]:
+        with pytest.raises(ValueError, match="row numbers"):
+            load(source, labels=labels)
+
+
+def test_a_summed_copy_of_the_label_is_refused():
+    rows = pd.concat([EVENTS, EVENTS[::2]]).assign(flag=lambda rows: rows.id.map(DIED))
+    with pytest.raises(ValueError, match="never an input"):
+        load(rows, labels=DIED, summed=["flag"])
+
+
+def test_a_label_of_none_is_asked_about():
+    labels = {"id": [1, 2, 3], "event": ["Sepsis", "None", "unknown"]}
+    with pytest.raises(ValueError, match=r"missing=.*categorical="):
+        load(labels=labels, positive="Sepsis")
+    assert load(labels=Table(labels, categorical="event"), positive="Sepsis").y.tolist() == [1, 0]
+    assert load(labels=Table(labels, missing="None"), positive="Sepsis").y.tolist() == [1]
+
+
+@pytest.mark.parametrize("name", ["RESULT_UNITS_CD", "unit_concept_name", "ucum_code", "unit_temp"])
+def test_a_column_of_units_counts_though_it_was_not_asked_for(name):
+    wide = pd.DataFrame({"id": 1, "hours": 0.5, "temp": [37, 98.6], name: ["C", "F"]})
+    for source in (
+        Table(wide, columns=["temp"]),
+        wide.melt(["id", "hours", name], var_name="name"),
+    ):
+        with pytest.raises(ValueError, match="unit"):
+            load(source, features=["temp"])
+    assert load(wide.assign(**{name: "C"}, unit=["MICU", "CCU"]), features=["temp"]).shape[2] == 1
+
+
+def test_a_unit_of_care_is_no_unit_of_measurement():
+    rows = long(
+        ("hr", 80, "MICU", "bpm"),
+        ("hr", 90, "CCU", "bpm"),
+        columns=["name", "value", "unit", "uom"],
+    )
+    assert load(rows).units == {"hr": "bpm"}
+
+
+def test_units_that_differ_in_letter_case_may_be_two():
+    rows = long(("x", 2, "MU/L"), ("x", 2e9, "mU/L"), columns=["name", "value", "unit"])
+    with pytest.raises(ValueError, match="one unit"):
+        load(rows)
+    assert load(Table(rows, convert={("x", "MU/L", "mU/L"): 1e9})).x[0, 0, 0] == 2e9
+    with pytest.raises(ValueError, match="convert must name"):
+        load(Table(rows[:1], convert={("x", "MU", "U/L"): 1e6}))
+
+
+def test_a_static_variable_keeps_its_unit():
+    stays = STAYS.assign(age_unit="years")
+    train = load(static=Table(stays, columns=["age"]))
+    assert (train.static_features, train.units) == (["age"], {"age": "years"})
+    with pytest.raises(ValueError, match="one unit"):
+        load(static=stays.assign(age_unit="days"), like=train)
+
+
+def test_a_long_table_does_not_excuse_a_wide_ones_missing_column():
+    labs = Table(long(("k", 4)))
+    train = load([Table(EVENTS), labs])
+    with pytest.raises(ValueError, match=r"absent=\['hr'\]"):
+        load([Table(EVENTS.rename(columns={"hr": "pulse"})), labs], like=train)
+
+
+def test_no_column_is_left_out_for_its_first_rows():
+    for name, first in [("score", "2024-03-01"), ("pain_note", "none seen")]:
+        with pytest.warns(UserWarning, match="text values"):
+            assert name in load(EVENTS.assign(**{name: [first] * 9 + ["3"] * 231})).features
+    with pytest.raises(ValueError, match="'pap'"):
+        load(EVENTS.assign(pap="25/10/15"))

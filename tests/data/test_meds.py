@@ -5,7 +5,7 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
-from keras_fglstm.data import load_events, load_meds
+from keras_fglstm.data import Table, load_events, load_meds
 
 
 def at(hours):
@@ -98,6 +98,16 @@ def test_categorical_labels_keep_their_numbers(root):
         load_meds(root, labels.assign(categorical_value="new"), like=train)
     with pytest.raises(ValueError, match="one column of values"):
         load_meds(root, labels.assign(float_value=1.5))
+
+
+def test_options_on_the_labels_are_obeyed_or_refused(root):
+    labels = pd.DataFrame({"subject_id": [1, 2], "prediction_time": at(2), "label": [3, -9]})
+    with pytest.raises(ValueError, match="rename="):
+        load_meds(root, labels)
+    options = {"rename": {"label": "integer_value"}, "missing": [-9]}
+    assert load_meds(root, Table(labels, **options)).y.tolist() == [3]
+    with pytest.raises(ValueError, match="time_unit"):
+        load_meds(root, Table(labels, time_unit="days", **options))
 
 
 def test_null_codes_and_logs_change_nothing(root):

@@ -240,3 +240,37 @@ def test_challenge_2019_loads_from_its_folder(data_dir, tmp_path):
         rows = rows[rows.ICULOS <= 48]
         means = rows.groupby(rows.ICULOS.clip(upper=47))[cohort.features].mean()
         assert_allclose(cohort.x[i], means.reindex(range(48)), rtol=1e-6)
+
+
+def test_linked_folders_are_read_once_and_backups_never(tmp_path):
+    row = "id,hours,urine\n{},0,100\n"
+    write(tmp_path, {f"a/{name}": row.format(1) for name in ("1.csv", "1.csv~", "1.csv.bak")})
+    write(tmp_path, {"b/2.csv": row.format(2)})
+    for name, target in [("other", "b"), ("loop", "a")]:
+        (tmp_path / "a" / name).symlink_to(tmp_path / target)
+    assert load(tmp_path / "a", summed=["urine"]).x[:, 0, 0].tolist() == [100, 100]
+
+
+def test_unusual_kinds_of_column(tmp_path):
+    rows = {
+        "id": [1, 2],
+        "t": np.array([60, 120], "m8[m]"),
+        "a": np.ma.array([1, 9.0], mask=[0, 1]),
+    }
+    rows["b"] = pd.arrays.SparseArray([0, 5])
+    static = pd.DataFrame({"age": pd.cut([30, 70], [0, 50, 99])}, pd.RangeIndex(1, 3, name="id"))
+    static.astype(str).to_parquet(tmp_path / "static.parquet")
+    empty = pd.DataFrame(columns=["id", "t", "name", "value", "unit"])
+    for table in (static, tmp_path / "static.parquet"):
+        cohort = load([Table(rows), Table(empty)], time="t", static=table)
+        assert_array_equal(cohort.x[[0, 1], [1, 2]], [[1, 0], [nan, 5]])
+        assert cohort.static_features == ["age=(0, 50]", "age=(50, 99]"]
+
+
+def test_a_summed_rate_has_the_unit_of_its_amount():
+    rates = INFUSIONS.assign(drug_unit="mg/h")
+    bolus = Table({"id": [1], "hours": [0.1], "drug": [20], "drug_unit": ["mg"]})
+    cohort = load([Table(rates, end="end_hours", per="hours"), bolus], summed=["drug"])
+    assert (cohort.x[0, 0, 0], cohort.units) == (28, {"drug": "mg"})
+    with pytest.raises(ValueError, match=r"per='minutes'.*'mg/h'"):
+        load(Table(rates, end="end_hours", per="minutes"), summed=["drug"])

@@ -24,7 +24,7 @@ def since(start, times, **options):
 @pytest.mark.parametrize(
     ("name", "hour"),
     [
-        *[(name, 3.6e6) for name in ("time_ms", "Milliseconds")],
+        *[(name, 3.6e6) for name in ("time_ms", "timeMilliSeconds")],
         *[(name, 3600) for name in ("seconds", "Time (s)", "elapsedSecs")],
         *[(name, 60) for name in ("offset_min", "offsetminutes", "min_since_admission")],
         *[(name, 1) for name in ("hour", "t_h", "HoursIn", "h")],
@@ -38,7 +38,19 @@ def test_a_name_may_state_the_unit(name, hour):
 
 @pytest.mark.parametrize(
     "name",
-    ["t", "time", "offset", "ICULOS", "month", "hour_of_day", "min_time", "it's", "days_to_death"],
+    [
+        "t",
+        "time",
+        "offset",
+        "ICULOS",
+        "month",
+        "hour_of_day",
+        "min_time",
+        "it's",
+        "days_to_death",
+        "microseconds",
+        "half_hours",
+    ],
 )
 def test_any_other_name_needs_time_unit(name):
     with pytest.raises(ValueError, match="time_unit"):
@@ -168,3 +180,24 @@ def test_stays_may_start_at_their_first_event():
 def test_a_stay_with_no_admission_time_is_announced():
     with pytest.warns(UserWarning, match="1 events of stays with no admission time"):
         steps([1, 2], "hours", more={"id": [1, 2], "start_hour": [0, None]}, start="start_hour")
+
+
+@pytest.mark.parametrize("name", ["chart_dt", "DateOfService", "obsdate", "icu_day", "taken"])
+def test_the_column_of_days_is_found_by_name_or_by_content(name):
+    more = {name: [1, 5] if "day" in name else ["2024-03-01", "2024-03-05"]}
+    for times, time in [(["08:00"] * 2, "t"), ([8, 8], "hour")][: 1 if name == "taken" else 2]:
+        with pytest.raises(ValueError, match=f"time=..{name}"):
+            steps(times, time, more=more)
+    assert steps([1, 8], "hours", more={"admit_date": ["2024-03-01"] * 2}) == [1, 8]
+
+
+def test_dates_stored_as_midnights_are_dates_alone():
+    with pytest.raises(ValueError, match="window_minutes=1440"):
+        since("2024-03-01 08:00", pd.date_range("2024-03-01", periods=3))
+
+
+def test_a_clock_of_four_digits():
+    options = {"more": {"d": ["13.03.2024"] * 2}, "time": ("d", "t"), "start": "first event"}
+    with pytest.raises(ValueError, match="date_format="):
+        steps([800, 1430], **options)
+    assert steps([800, 1430], table={"date_format": "%d.%m.%Y %H%M"}, **options) == [0, 6]

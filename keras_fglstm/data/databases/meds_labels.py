@@ -8,9 +8,9 @@ import numpy as np
 
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.databases.pipeline import Pipeline
-from keras_fglstm.data.tables import cells, files
+from keras_fglstm.data.tables import cells, files, unused
 from keras_fglstm.data.tables.numbers import NumberReader
-from keras_fglstm.data.tables.sheet import Sheet
+from keras_fglstm.data.tables.sheet import Report, Sheet
 from keras_fglstm.data.tables.stays import read_ids
 from keras_fglstm.data.tables.times import ELAPSED, read_times
 
@@ -31,6 +31,11 @@ def read(db: Pipeline, labels: Any, like: Cohort | None) -> dict[str, Any]:
     required = ["subject_id", "prediction_time"]
     sheet = Sheet(db.scratch, labels, "labels", required, lambda header: VALUES)
     filled = [n for n in VALUES if any(a.null_count < len(a) for a in sheet.column(n))]
+    if not any(name in sheet for name in VALUES) and sheet.header[2:]:
+        raise ValueError(
+            f"MEDS labels are in one of the columns {VALUES}. Received: columns={sheet.header} in "
+            f"{sheet.where}. Use Table(source, rename={{old: new}})."
+        )
     times = read_times(sheet, ["prediction_time"])
     if len(filled) > 1 or times.kind == ELAPSED:
         raise ValueError(
@@ -44,6 +49,7 @@ def read(db: Pipeline, labels: Any, like: Cohort | None) -> dict[str, Any]:
     )
     cutoff = np.concatenate([*sheet.map(times.read, "prediction_time")])
     y, classes = _values(sheet, filled[0], like) if filled else (np.zeros(sheet.rows), [])
+    unused.check_options([sheet], [], predicting=False, report=Report())
     rows = db.put({"patient": patient, "cutoff": cutoff, "y": y})
     db.execute(
         "CREATE TABLE labels AS SELECT DISTINCT TRY_CAST(patient AS BIGINT) AS patient, "
@@ -64,16 +70,17 @@ def read(db: Pipeline, labels: Any, like: Cohort | None) -> dict[str, Any]:
 
 def _values(sheet: Sheet, name: str, like: Cohort | None) -> tuple[np.ndarray, list[str]]:
     """Each row's label, and for a categorical one the classes that its numbers stand for."""
+    missing = sheet.options.missing_codes(name)
     if name != CATEGORICAL:
         reader = NumberReader.of(sheet, name)
-        return np.concatenate([reader(array).values for array in sheet.column(name)]), []
+        return np.concatenate([reader(array, missing).values for array in sheet.column(name)]), []
     texts = cells.Texts(sheet.column(name))
-    found = sorted(filter(None, texts.values))
+    found = sorted(text for text in texts.values if text and text not in missing)
     classes = like.classes if like is not None and like.classes else found
     if unknown := [text for text in found if text not in classes]:
         raise ValueError(
             f"With like=, the classes are the training cohort's: {classes}. Received: {unknown} "
             f"in {sheet.where}."
         )
-    numbers = np.array([classes.index(text) if text else np.nan for text in texts.values])
+    numbers = np.array([classes.index(text) if text in found else np.nan for text in texts.values])
     return np.concatenate([texts.look_up(array, numbers) for array in sheet.column(name)]), classes

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_fglstm.data.layout import Layout
 from keras_fglstm.data.tables import cells, names
+from keras_fglstm.data.tables.roles import holds_dates
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
 from keras_fglstm.data.tables.stays import Stays
 from keras_fglstm.data.tables.times import DAY, ELAPSED, Times, read_times
@@ -50,7 +51,7 @@ class Clock:
         self._stays, self._layout, self.origin = stays, layout, None
         self._first = start if isinstance(start, Timed) else events[0]
         for timed in events:
-            _check_day(timed)
+            _check_day(stays, timed)
             if start is None and timed.times.kind not in (ELAPSED, None):
                 raise ValueError(
                     f"Timestamps need each stay's admission time. Received: {timed}, start=None. "
@@ -114,23 +115,35 @@ class Clock:
         return blank_early & known_late & ~known_early
 
 
-def _check_day(timed: Timed) -> None:
+def _check_day(stays: Stays, timed: Timed) -> None:
     """Refuse to read times of day as elapsed, when another column seems to hold the day."""
     sheet, columns, times = timed
-    days = [n for n in sheet.header if names.may_be_day(n) and names.key(n) not in sheet.roles]
-    days = [name for name in days if not sheet.options.lists("numeric", name)]
-    if not days or len(columns) > 1 or times.kind != ELAPSED:
+    if len(columns) > 1 or times.kind != ELAPSED:
         return
-    bare = [name for name in days if names.words(name) in ("date", "day", "datum")]
-    if (times.clock or bare) and not any(
-        (times.read(c) > DAY).any() for c in sheet.chunks(*columns)
-    ):
-        day = (bare or days)[0]
-        raise ValueError(
-            f"The meaning of the times must be clear. Received: {columns[0]!r} in {sheet.where}, "
-            f"which may be the time of day on the days in {day!r}. If so, pass "
-            f"time=({day!r}, {columns[0]!r}), and if not, Table(source, ignore=[{day!r}])."
-        )
+    free = [name for name in sheet.free() if not sheet.options.lists("numeric", name)]
+    days = [
+        name
+        for name in free
+        if names.may_be_day(name) or (times.clock and holds_dates(sheet, name))
+    ]
+    if not days or any((times.read(chunk) > DAY).any() for chunk in sheet.chunks(*columns)):
+        return
+    for day in days:
+        if times.clock or names.words(day) in ("date", "day") or _changes(stays, sheet, day):
+            raise ValueError(
+                f"The meaning of the times must be clear. Received: {columns[0]!r} in "
+                f"{sheet.where}, which may be the time of day on the days in {day!r}. If so, pass "
+                f"time=({day!r}, {columns[0]!r}), and if not, Table(source, ignore=[{day!r}])."
+            )
+
+
+def _changes(stays: Stays, sheet: Sheet, name: str) -> bool:
+    texts = cells.Texts(sheet.column(name))
+    try:
+        stays.texts(sheet, name, texts, texts.values)
+    except ValueError:
+        return True
+    return False
 
 
 def _show(microseconds: float) -> str:

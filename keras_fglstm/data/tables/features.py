@@ -39,6 +39,9 @@ class Features:
         self._layout = layout
         self.variables = self._group([s for s in measurements.series if s.role in roles.INPUTS])
         self.units = dict(layout.like.units) if layout.like is not None else {}
+        for name in {*layout.summed} & {*self.variables}:
+            for series in self.variables[name]:
+                series.dosed = series.sheet.options.end is not None
         live = {name: [s for s in group if s.events] for name, group in self.variables.items()}
         self._samples = self._gather(live)
         self._levels: dict[str, dict[str, str]] = {}
@@ -201,7 +204,7 @@ class Features:
     def _change(self, name: str, series: Series) -> merging.Conversion | None:
         """What to do to a series' values: convert their unit, and make a summed rate hourly."""
         convert, options = merging.conversion(series)[1], series.sheet.options
-        if options.end is None or name not in self._layout.summed:
+        if not series.dosed:
             return convert
         if options.per is None:
             raise ValueError(

@@ -18,7 +18,8 @@ import pyarrow as pa
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh": "bz2"}
 XZ, ZIP, PARQUET = b"\xfd7zXZ", b"PK\x03\x04", b"PAR1"
-HIDDEN = (".", "_", "~$")  # also Spark's markers and Excel's locks
+HIDDEN = (".", "_", "~$", "@")  # also Spark's markers, Excel's locks and a NAS's indexes
+BACKUPS = ("~", ".bak", ".orig", ".tmp")
 SUFFIX = re.compile(r"(\.(csv|tsv|psv|txt|dat)\.(gz|zst|bz2|xz|zip)|(\.snappy)?\.[a-z]\w*)$", re.I)
 
 
@@ -40,7 +41,14 @@ def expand(source: str | os.PathLike[str], argument: str = "source") -> list[Fil
         return [File(str(path), {})]
     if path.is_dir():
         root = path
-        found = [(folder, name) for folder, _, names in os.walk(root) for name in names]
+        found, seen = [], set()
+        for folder, folders, names in os.walk(root, followlinks=True):
+            if (real := os.path.realpath(folder)) not in seen:
+                found += [(folder, name) for name in names]
+            folders[:] = (
+                [] if real in seen else sorted(f for f in folders if not f.startswith(HIDDEN))
+            )
+            seen.add(real)
     else:
         root = next((parent for parent in path.parents if parent.is_dir()), Path())
         matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
@@ -56,7 +64,7 @@ def expand(source: str | os.PathLike[str], argument: str = "source") -> list[Fil
     files = [
         File(os.path.join(folder, name), partitions[folder])  # noqa: PTH118
         for folder, name in sorted(found)
-        if folder in partitions and not name.startswith(HIDDEN)
+        if folder in partitions and not name.startswith(HIDDEN) and not name.endswith(BACKUPS)
     ]
     if not files:
         raise FileNotFoundError(f"No file matches. Received: {argument}={str(source)!r}.")

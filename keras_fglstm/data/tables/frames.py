@@ -39,8 +39,17 @@ def as_arrow(name: str, values: Any, decimal: str | None) -> Any:
         return values
     if isinstance(values, str | Mapping) or not hasattr(values, "__len__"):
         raise TypeError(f"A column must be a list or an array. Received: {name}={values!r:.60}.")
-    if hasattr(values, "dtype") and values.dtype != object:
-        return pa.array(np.asarray(values) if isinstance(values.dtype, np.dtype) else values)
+    kind = getattr(values, "dtype", object)
+    if str(getattr(getattr(kind, "categories", None), "dtype", "")).startswith("interval"):
+        values = getattr(values, "cat", values).rename_categories(str)  # from pandas.cut
+    elif str(kind).startswith("Sparse") or (
+        isinstance(kind, np.dtype) and hasattr(values, "index")
+    ):
+        values = np.asarray(values)
+    if str(kind).endswith(("[m]", "[h]", "[W]", "timedelta64[D]")):  # units that Arrow lacks
+        values = values.astype(f"{values.dtype.kind}8[s]")
+    if str(getattr(values, "dtype", "object")) != "object":
+        return pa.array(values)
     values = values.tolist() if hasattr(values, "tolist") else values
     kinds = {*map(type, values)} - {type(None)}
     if kinds in ({float}, {str}) or (kinds == {int} and all(abs(v or 0) < 2**63 for v in values)):

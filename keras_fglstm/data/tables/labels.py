@@ -58,7 +58,9 @@ def index_error(labels: Any, stay: str) -> ValueError:
 def default_name(sheet: Sheet, taken: Sequence[str]) -> str:
     """The only column of a table of labels that has no other role, or the one called `label`."""
     keys = {*map(names.key, taken)}
-    free = [n for n in sheet.free() if names.key(n) not in keys and not names.is_identifier(n)]
+    free = [
+        n for n in sheet.candidates() if names.key(n) not in keys and not names.is_identifier(n)
+    ]
     if len(free) == 1 or "label" in sheet:
         return free[0] if len(free) == 1 else "label"
     raise ValueError(
@@ -95,8 +97,8 @@ def check_inputs(cohort: Cohort) -> None:
     statics = () if cohort.static is None else cohort.static.T
     inputs = dict(zip(cohort.static_features, statics, strict=True))
     high, low = np.fmax.reduce(cohort.x, axis=1), np.fmin.reduce(cohort.x, axis=1)
-    # A feature can be the label if it never changes in a stay, or if it is a flag that turns.
-    steady = ~(high > low).any(axis=0)
+    # A feature can be the label if it never changes in a stay, is summed, or is a flag that turns.
+    steady = ~(high > low).any(axis=0) | np.isin(cohort.features, cohort.summed)
     flag = (np.isin(high, (0, 1)) & np.isin(low, (0, 1)) | np.isnan(high)).all(axis=0)
     columns = [(cohort.features[i], high[:, i]) for i in np.flatnonzero(steady | flag)]
     columns += [(cohort.features[i], low[:, i]) for i in np.flatnonzero(flag & ~steady)]
@@ -148,7 +150,16 @@ def _equal_to(stays: Stays, sheet: Sheet, name: str, positive: object, missing: 
             f"`positive` must be a value of column {name!r} of {sheet.where}, such as "
             f"{sorted({*filter(None, levels)})[:5]}. Received: positive={positive!r}."
         )
-    known = [None if level in cells.MISSING and level != wanted else level for level in keys]
+    words = [level for level in keys if level in ("none", "nil") and level != wanted]
+    if words and not sheet.options.lists("categorical", name):
+        raise ValueError(
+            f"The meaning of each label must be clear. Received: {words[0]!r} in column {name!r} "
+            f"of {sheet.where}. If it means unknown, pass Table(source, missing=[{words[0]!r}]), "
+            f"and if it means no outcome, Table(source, categorical=[{name!r}])."
+        )
+    known = [
+        None if level in ("missing", "unknown") and level != wanted else level for level in keys
+    ]
     found = stays.texts(sheet, name, texts, known)
     return np.array([np.nan if level is None else level == wanted for level in found], float)
 

@@ -178,7 +178,7 @@ def _melt(
         series, (value, text, bound) = channel.read(chunk)
         # In a long table a name alone makes an event. An empty row, or a bare id, does not.
         present = ~np.isnan(value) | text
-        if not channel.series[0].wide:
+        if not channel.wide:
             present |= table.named.take(series)
         row = slice(None) if present.all() else np.flatnonzero(present)
         parts.append(_Cells(row, series[row], value[row], text[row], bound[row]))

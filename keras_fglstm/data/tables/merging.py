@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,31 @@ Conversion = Callable[[np.ndarray], np.ndarray]
 
 def conversion(series: Series) -> tuple[str, Conversion | None]:
     """The unit that a series ends in, and the caller's function that takes it there."""
-    for (name, before, after), how in series.sheet.options.convert.items():
-        same = names.unit_key(str(before)) == names.unit_key(series.unit)
-        if same and names.key(name) == names.key(series.name):
-            series.sheet.used.add("convert")
-            return str(after), how if callable(how) else partial(np.multiply, how)
-    return series.unit, None
+    unit, change = series.unit, None
+    for (before, after), how in _conversions(series).items():
+        # From G/L to g/L, the letter case is all that there is to match.
+        key = str if names.unit_key(before) == names.unit_key(after) else names.unit_key
+        if key(before) == key(series.unit):
+            unit, change = after, how if callable(how) else partial(np.multiply, how)
+    return _amount_unit(series, unit) if series.dosed else unit, change
+
+
+def _conversions(series: Series) -> dict[tuple[str, str], Any]:
+    given = series.sheet.options.convert.items()
+    own = names.key(series.name)
+    return {(str(old), str(new)): how for (name, old, new), how in given if names.key(name) == own}
+
+
+def _amount_unit(series: Series, unit: str) -> str:
+    """The unit of a rate less its unit of time, which must be the table's `per`."""
+    amount, _, last = unit.rpartition("/")
+    stated, per = names.time_unit(f"time {last}"), series.sheet.options.per
+    if amount and stated and per and stated != per:
+        raise ValueError(
+            f"per must be each summed rate's unit of time. Received: per={per!r}, and "
+            f"{series.name!r} in {unit!r} in {series.sheet.where}. Correct it, or use convert=."
+        )
+    return amount if amount and stated else unit
 
 
 def one_unit(variable: str, group: Sequence[Series], trained: str | None, report: Report) -> str:
@@ -49,10 +69,16 @@ def one_unit(variable: str, group: Sequence[Series], trained: str | None, report
             f"Table(source, convert={{({variable!r}, {unit!r}, {trained!r}): ...}})."
         )
     for series in group:
+        targets = {names.unit_key(after) for _, after in _conversions(series)}
+        if targets and not series.dosed and names.unit_key(unit) not in targets:
+            raise ValueError(
+                f"convert must name the unit that a feature is in. Received: {variable!r} in "
+                f"{series.unit!r}, and conversions for {[*_conversions(series)]}."
+            )
         if conversion(series)[1]:
             done = f"{series.events:,} values of {variable!r} from {series.unit!r} to {unit!r}"
             report.notes.append(f"Converted {done}.")
-        elif series.unit not in ("", unit):
+        elif units[series] not in ("", unit):
             report.notes.append(f"Merged {series.unit!r} into the unit {unit!r} of {variable!r}.")
     if blank and unit:
         report.notes.append(f"Values of {variable!r} with no unit, taken as {unit!r}: {blank:,}.")
@@ -65,9 +91,15 @@ def need_comparing(group: Sequence[Series]) -> list[tuple[Series, Series]]:
     return [
         (one, other)
         for one, other in pairs
-        if one.role != roles.CATEGORY
-        and (one.name != other.name or bool(conversion(one)[0]) != bool(conversion(other)[0]))
+        if one.role != roles.CATEGORY and (one.name != other.name or _spelled_apart(one, other))
     ]
+
+
+def _spelled_apart(one: Series, other: Series) -> bool:
+    """Whether only one has a unit, or their units differ in letter case alone."""
+    first, second = conversion(one)[0], conversion(other)[0]
+    alike = not (first and second) or names.unit_key(first) == names.unit_key(second)
+    return first != second and alike and one.dosed == other.dosed
 
 
 def check_alike(one: Series, other: Series, first: Events, second: Events) -> None:
@@ -76,11 +108,12 @@ def check_alike(one: Series, other: Series, first: Events, second: Events) -> No
         return
     medians = f"medians of {np.median(first.value):g} and {np.median(second.value):g}"
     if one.name == other.name:
-        unit = conversion(one)[0] or conversion(other)[0]
+        lesser, unit = sorted(conversion(series)[0] for series in (one, other))
         raise ValueError(
-            f"A feature needs one unit. Received: {one.name!r} in {unit!r} and with no unit, with "
-            f"{medians}, in {one.sheet.where}. Give a factor or a function, as in "
-            f"Table(source, convert={{({one.name!r}, '', {unit!r}): ...}})."
+            f"A feature needs one unit. Received: {one.name!r} in {unit!r} and "
+            f"{f'in {lesser!r}' if lesser else 'with no unit'}, with {medians}, in "
+            f"{one.sheet.where}. Give a factor or a function, as in "
+            f"Table(source, convert={{({one.name!r}, {lesser!r}, {unit!r}): ...}})."
         )
     raise ValueError(
         f"Names that differ only in letter case must be of one feature. Received: {one.name!r} and "

@@ -26,14 +26,17 @@ TIME_WORDS = {
     "days": ("days?", "day", "d"),
     "weeks": ("weeks?|wks", "wk", "wk"),
 }
-# Beside one of these, a unit is no elapsed time: hour_of_day, days_to_death, time_24h.
-NOT_ELAPSED = r"\b(of|to|until|before|left|remaining|clock|months?|years?)\b|\d [a-z]"
+# Beside one of these, a unit is not that of an elapsed time: hour_of_day, half_hours, time_24h.
+NOT_ELAPSED = (
+    r"\b(of|to|per|until|before|prior|ago|left|remaining|clock|months?|years?|blocks?|bins?"
+    r"|half|quarter|two|three|four|six|eight|twelve|micro|nano|deci|centi)\b|\d [a-z]"
+)
 
-ID = "id|ids|uid|uuid|guid|identifier|key|hash|pseudonym"
+ID = "id|ids|uid|uuid|guid|identifier|key|sk|hash|pseudonym"
 NUMBER = "no|nr|num|nbr|number|nummer|code|ref|idx|index"
 PERSON = "patient|patienten|paciente|paziente|person|subject|subj|participant|individual|member"
 VISIT = "stay|visit|encounter|enc|admission|adm|hadm|hospitali[sz]ation|episode|case|account"
-PREFIX = "u|unique|anon|anonymous|anonymi[sz]ed|deid|hashed|pseudo|source|master|global|study"
+PREFIX = "u|unique|anon|anonymous|anonymi[sz]ed|deid|hashed|pseudo|source|master|durable|study"
 THINGS = "row|record|event|item|lab|order|sample|specimen|measurement|observation|result|chart|note"
 PLACES = "hospital|ward|site|unit|bed|room|cent(er|re)|clinic|provider|caregiver|cg|doctor|device"
 
@@ -82,19 +85,20 @@ def _ends(pattern: str, name: str) -> bool:
 def time_unit(name: str) -> str | None:
     """The unit of elapsed time that a name states, if it states exactly one."""
     spaced = re.sub(r"(milliseconds|seconds|minutes|hours|days|weeks)", r" \1 ", words(name))
+    spaced = re.sub(r"milli +sec", "millisec", spaced)
     # An abbreviation counts only where a unit stands: min_time and hr_time state none.
     forms = r"\b({})\b|\b({})($| (since|from|after|post|in)\b)|(time|\bt|offset|elapsed) (in )?{}$"
     found = [unit for unit, ways in TIME_WORDS.items() if re.search(forms.format(*ways), spaced)]
-    return found[0] if len(found) == 1 and not re.search(NOT_ELAPSED, words(name)) else None
+    return found[0] if len(found) == 1 and not re.search(NOT_ELAPSED, spaced) else None
 
 
 def is_patient(name: str) -> bool:
-    tag = f"({ID}|{NUMBER}|mrn|sourcevalue)"
+    tag = f"({ID}|{NUMBER}|mrn|sourcevalue|token|link)"
     # PT, PAT and the PT index are measurements.
     short = f"({PERSON}|pat|pt(?!index|idx|ref))"
     record = "mrn|empi|pid|ssn|(medicalrecord|medrec|nhs|chi)(no|num|number)"
     forms = (
-        f"({PREFIX}){{0,2}}(({PERSON})s?|{short}(durable|unique|study)?{tag}{{1,2}}|({record}){tag}?)"
+        f"({PREFIX}){{0,2}}(({PERSON})s?|{short}({PREFIX})?{tag}{{1,2}}|({record}){tag}?)"
         f"({PREFIX})?|{tag}{short}"
     )
     return _is(forms, name) or _ends(f"({PERSON}) ({ID})|mrn", name)
@@ -106,20 +110,25 @@ def is_visit(name: str) -> bool:
 
 
 def is_identifier(name: str) -> bool:
-    if _ends("(concept|type|category|mode) id", name):
+    if _ends("(concept|type|category|mode|ett|tube|lv|rv) id", name):  # codes; inner diameters
         return False
     return (
         is_patient(name)
         or is_visit(name)
         or _ends(f"{ID}|({PERSON}|first|last|full) name", name)
         or words(name).startswith("id ")
-        or _is(f"({THINGS}|{PLACES})id|row({NUMBER}|names?)?|index|idx|level0|(sur)?name", name)
+        or _is(
+            f"({THINGS}|{PLACES})id|row({NUMBER}|names?)?|index|idx|level[0-9]|c0|(sur)?name", name
+        )
     )
 
 
-def is_place(name: str) -> bool:
-    """Whether an identifier is of something that different patients share."""
-    return re.search(f"{PLACES}|item|lab|icu|physician|nurse|team|dep", words(name)) is not None
+def may_be_person(name: str) -> bool:
+    """Whether a column is an identifier, and not of a place or of a single event."""
+    other = f"{PLACES}|{THINGS}|icu|physician|nurse|team|dep|index|idx|level|^c 0"
+    shared = re.search(other.replace("|record|", "|"), words(name))
+    named = is_patient(name) or is_visit(name) or words(name) == "pat"
+    return named or (is_identifier(name) and not shared)
 
 
 def may_be_identifier(name: str) -> bool:
@@ -127,9 +136,9 @@ def may_be_identifier(name: str) -> bool:
     if re.search(r"(flu|liqu|ac|lip|o|ot|morb|cov|zol|zap|am|em|\bs|\bm)id$", words(name)):
         return _is(r"\w*(ic|info)id", name)
     counters = "no|nr|num|nbr|number|seq|sequence|serial|counter|accession|barcode|ref|pk"
-    return _is(rf"\w*id|x|n|line|entry|obs|{VISIT}|({VISIT}|{THINGS})({NUMBER})|record", name) or (
-        _ends(counters, name)
-    )
+    whole = "x|n|rn|line|entry|obs|record|recno|seqn|fin|acct"
+    forms = rf"\w*id|{whole}|(icu)?({VISIT})|({VISIT}|{THINGS})({NUMBER})"
+    return _is(forms, name) or _ends(counters, name)
 
 
 def is_label(name: str) -> bool:
@@ -141,7 +150,7 @@ def may_be_label(name: str) -> bool:
 
 
 def may_be_outcome(name: str) -> bool:
-    return re.search("died|dead|death|deceas|expir|mortal|surviv|alive", words(name)) is not None
+    return re.search("died|dead|death|deceas|expire|mortal|surviv|alive", words(name)) is not None
 
 
 def may_be_codes(name: str) -> bool:
@@ -159,20 +168,32 @@ def is_comment(name: str) -> bool:
 
 
 def may_be_day(name: str) -> bool:
-    return _ends("date|datum|days?", name) or _is("(chart|lab|event|result)date", name)
+    dated = re.search(
+        r"\b(dt|dos|datum|date)\b|(?<!up)(?<!se)date$|^date|(?<!per )\bday$", words(name)
+    )
+    return dated is not None or words(name) == "days"
 
 
 def is_unit(name: str) -> bool:
-    """Whether a column of a long table is named like units of measurement, and not of care."""
-    if re.search("care|icu|nursing|ward|hospital|admi|discharge|time", words(name)):
+    """Whether a column is named like units of measurement, and not like units of care."""
+    if re.search(r"care|icu|nursing|ward|hospital|admi|discharge|time|stay|type|\d", words(name)):
         return False
-    forms = r"\w*(units?|uom)(name|code|sourcevalue|conceptid|ofmeasure(ment)?)?"
-    return _is(f"{forms}|einheit|labmeasurenamesystem", name)
+    found = re.search(r"(units?|uom)\b|\b(unit|uom|ucum|einheit)", words(name))
+    return found is not None or _is("labmeasurenamesystem", name)
 
 
 def is_unit_of(name: str, column: str) -> bool:
-    """`temp_unit` for the column `temp` of a wide table."""
-    return words(name) in (f"{words(column)} {word}" for word in ("unit", "units", "uom"))
+    """`temp_unit` or `unit_temp` for the column `temp`."""
+    rest = re.sub(r" (units?|uom)$|^(units?|uom) ", "", words(name))
+    return rest != words(name) and rest == words(column)
+
+
+def is_ward(text: str) -> bool:
+    """Whether a cell names a unit of care, such as MICU."""
+    return (
+        re.search(r"(?i)[a-z]cu\b|csru|ward|care|surg|medic|floor|\b(ed|er|hdu)\b", text)
+        is not None
+    )
 
 
 def unit_key(unit: str) -> str:

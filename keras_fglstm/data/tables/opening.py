@@ -55,12 +55,9 @@ def open_events(scratch: Scratch, table: Table, purpose: str, columns: Columns) 
     pair = [feature or "name", value or "value"]
 
     def wanted(header: list[str]) -> Iterable[str]:
-        if {*map(names.key, pair)} <= {*map(names.key, header)}:
-            more = [name for name in header if names.is_unit(name)]
-        else:
-            taken = [name for name in header if _is_taken(table, name)]
-            units = filter(names.is_unit, header)
-            more = taken + [unit for unit in units if any(names.is_unit_of(unit, n) for n in taken)]
+        long = {*map(names.key, pair)} <= {*map(names.key, header)}
+        days = [name for name in header if names.may_be_day(name)]
+        more = days if long else [*days, *filter(table.takes, header)]
         return [*pair, *columns.static, *_wanted(table, header, columns, more)]
 
     def repeats(name: str) -> bool:
@@ -68,7 +65,7 @@ def open_events(scratch: Scratch, table: Table, purpose: str, columns: Columns) 
         return names.key(name) in keys or names.is_patient(name) or names.is_unit(name)
 
     sheet = Sheet(scratch, table, purpose, [*named, *(table.columns or ())], wanted, repeats)
-    sheet.used |= {"time", "feature", "value", "unit", "end"}
+    sheet.used |= {"time", "feature", "value", "unit", "end", "convert"}
     sheet.assign("stay", columns.stay)
     sheet.assign("time", *time)
     sheet.assign("end", *table.end or ())
@@ -86,10 +83,8 @@ def open_rows(
     """A table with a row for each stay, or for each `patient`, given the name of that column."""
 
     def wanted(header: list[str]) -> Iterable[str]:
-        needed = purpose != "labels" or not columns.label
-        return _wanted(
-            table, header, columns, (n for n in header if needed and _is_taken(table, n))
-        )
+        named = purpose == "labels" and columns.label
+        return _wanted(table, header, columns, () if named else filter(table.takes, header))
 
     sheet = Sheet(
         scratch, table, purpose, [patient or columns.stay, *(table.columns or ())], wanted
@@ -98,12 +93,7 @@ def open_rows(
     return sheet
 
 
-def _is_taken(table: Table, name: str) -> bool:
-    options = ("columns", "categorical", "numeric")
-    return table.columns is None or any(table.lists(option, name) for option in options)
-
-
 def _wanted(table: Table, header: list[str], columns: Columns, more: Iterable[str]) -> list[str]:
-    """Ids are always read, since they may show which stays are one person's."""
-    ids = [name for name in header if names.is_patient(name) or names.is_visit(name)]
-    return [*columns.shared, *(n for n in (*ids, *more) if not table.lists("ignore", n))]
+    """Ids and units are always read, since they may show that the reading is wrong."""
+    checked = [name for name in header if names.may_be_person(name) or names.is_unit(name)]
+    return [*columns.shared, *(n for n in (*checked, *more) if not table.lists("ignore", n))]

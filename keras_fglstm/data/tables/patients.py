@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_fglstm.data.tables import names
+from keras_fglstm.data.tables.cells import distinct
 from keras_fglstm.data.tables.sheet import Report, Sheet
 from keras_fglstm.data.tables.stays import Stays, id_array, loosely, read_ids
 
@@ -73,11 +74,12 @@ def _check_other_ids(stays: Stays, sheets: Sequence[Sheet]) -> None:
     """Refuse an identifier that several stays share, since it may be a person's."""
     for sheet in sheets:
         for name in sheet.free():
-            shared = names.is_identifier(name) and not names.is_place(name)
-            stated = sheet.options.lists("categorical", name) or sheet.options.lists(
-                "numeric", name
-            )
-            if stated or not (shared or names.is_visit(name)):
+            stated = any(sheet.options.lists(o, name) for o in ("categorical", "numeric"))
+            if stated or not names.may_be_person(name):
+                continue
+            # Spares a look at each cell of a column that numbers the rows.
+            chunk = next(sheet.chunks(stays.column, name))
+            if len(distinct(chunk[name])[0]) > len(distinct(chunk[stays.column])[0]) + 1:
                 continue
             try:
                 groups = _groups(_read(stays, sheet, name))

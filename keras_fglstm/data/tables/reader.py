@@ -152,14 +152,18 @@ class _Reader:
     def read_statics(self) -> None:
         like, stays = self._layout.like, self.stays
         request = None if like is None else Request(like.static_features, trained=True)
-        statics = Statics(roles.Judge(request, self._labels), self.report)
+        statics = Statics(
+            roles.Judge(request, self._labels),
+            self.report,
+            dict(like.units if like is not None else {}),
+        )
         for sheet in self._static_sheets:
-            if sheet.free() and not stays.named_in(sheet).any():
+            if sheet.candidates() and not stays.named_in(sheet).any():
                 raise ValueError(
                     f"A static table must have the cohort's stays. Received: none of them in "
                     f"{sheet.where}. Check the stay ids."
                 )
-            for name in sheet.free():
+            for name in sheet.candidates():
                 statics.read(stays, sheet, name)
         for title, table in self._per_patient.items():
             sheet = open_rows(self._scratch, table, title, self._columns, self._patient)
@@ -174,9 +178,10 @@ class _Reader:
             for other in self._event_sheets:
                 other.assign("not used", *[name] * (name in other))
         columns = statics.columns
+        self.known["units"] = {n: unit for n, unit in statics.units.items() if n in columns}
         if request:
             lacking = request.lacking(statics.variables)
-            unused.check_absent(lacking, statics.variables, self._sheets, "static= variables")
+            unused.check_absent(lacking, statics.variables, self._sheets, "static variables")
             self._note("Absent static variables", lacking)
             columns = {n: columns.get(n, np.full(len(stays), np.nan)) for n in request.inputs}
         if columns:
@@ -204,7 +209,9 @@ class _Reader:
         self._note("Unknown features, left out", sorted(unknown))
         windows = features.fill(len(self.stays), self._scratch)
         unused.check_options(self._sheets, measurements.series, bool(request), report)
-        self.known["units"] = {n: unit for n, unit in features.units.items() if n in features.names}
+        self.known["units"] |= {
+            n: unit for n, unit in features.units.items() if n in features.names
+        }
         self.known["roles"] = {
             sheet.title: {n: sheet.roles.get(names.key(n), "not used") for n in sheet.header}
             for sheet in (*self._event_sheets, *self._sheets)
@@ -217,7 +224,13 @@ class _Reader:
         for sheet in self._sheets:
             sheet.used.add("absent")
         there = [*features.variables]
-        lacking = [] if any(table.long for table in self._events) else request.lacking(there)
+        lacking, like = request.lacking(there), self._layout.like
+        if any(table.long for table in self._events):
+            # A long table may lack a feature, but not make up for a wide table's column.
+            tables = like.roles.values() if like is not None else ()
+            wide = {n for table in tables for n, role in table.items() if role.endswith("feature")}
+            wide = set() if all(table.long for table in self._events) else wide
+            lacking = [name for name in lacking if {name, name.partition("=")[0]} & wide]
         unused.check_absent(lacking, there, self._event_sheets, "features")
         measured = [name for name in there if any(s.events for s in features.variables[name])]
         self._note("Absent features", request.lacking(measured))
@@ -234,7 +247,7 @@ class _Reader:
             )
         taken = np.isin(np.arange(len(patients)), rows)
         patients.keep(taken)
-        for name in sheet.free():
+        for name in sheet.candidates():
             statics.read(patients, sheet, name, np.where(rows < 0, -1, np.cumsum(taken)[rows] - 1))
         self._sheets.append(sheet)
 
@@ -242,6 +255,9 @@ class _Reader:
         if not len(self.stays):
             where = self._event_sheets[0].where
             raise ValueError(f"The cohort needs at least one stay. Received: none in {where}.")
+        measured = np.any([self.stays.named_in(sheet) for sheet in self._event_sheets], axis=0)
+        for sheet in (sheet for sheet in self._sheets if sheet not in self._event_sheets):
+            _check_row_numbers(self.stays.ids, measured, self.stays.named_in(sheet), sheet)
         for table in self._events if self._columns.stay is STAY else ():
             if other := _likelier_stay(table, self.stays):
                 raise ValueError(
@@ -267,6 +283,22 @@ class _Reader:
 
 def _titles(argument: str, tables: Sequence[Any]) -> list[str]:
     return [argument] if len(tables) == 1 else [f"{argument}[{i}]" for i in range(len(tables))]
+
+
+def _check_row_numbers(
+    ids: np.ndarray, measured: np.ndarray, named: np.ndarray, sheet: Sheet
+) -> None:
+    """Refuse two tables that each lack some of the other's stays, if one just counts from 0."""
+    if ids.dtype.kind != "i" or not ((measured & ~named).any() and (named & ~measured).any()):
+        return
+    for own, other in ((ids[named], ids[measured]), (ids[measured], ids[named])):
+        if len(own) > 1 and (own == np.arange(len(own))).all() and other[0] != 0:
+            raise ValueError(
+                "Stay ids must not be row numbers or an index. Received: ids that start "
+                f"{ids[named][:3].tolist()} in {sheet.where}, but {ids[measured][:3].tolist()} in "
+                "the events. Give both the same ids. If they are right, add the missing stays to "
+                "that table, with no values."
+            )
 
 
 def _likelier_stay(table: EventTable, stays: Stays) -> str | None:

@@ -4,12 +4,14 @@ The caller's word comes first, and then a name that leaves no doubt. If the name
 grounds for doubt, an error asks. Only what is left is an input.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from keras_fglstm.data.tables import cells, names
 from keras_fglstm.data.tables.numbers import read_plainly
@@ -22,6 +24,10 @@ INPUTS = (AMOUNT, CATEGORY, UNSTATED)
 UNASKED, IDENTIFIER = "not asked for", "identifier, so no input"
 LABEL = "named as a label, so no input"
 LONG = 1e6  # whole numbers from here up may be ids, under any name
+DATE = (
+    r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d,? \d+:)"
+    r"|\d\d?[- ]?[A-Za-z]{3,9}[- ]?\d{2,4})"
+)
 SURE_ROWS = 100  # this many whole numbers that all differ, under a name like an id's, are ids
 
 
@@ -63,9 +69,7 @@ class Judge:
         if request and variable and (request.levels(variable) or request.trained):
             asked = CATEGORY if request.levels(variable) else AMOUNT
             if stated not in (UNSTATED, asked):
-                raise doubt(
-                    sheet, name, f"is a(n) {asked} in like= or features=, not a(n) {stated}"
-                )
+                raise doubt(sheet, name, f"is listed as {stated}, but asked for as {asked}")
             return asked
         if request or stated != UNSTATED:
             return stated
@@ -126,8 +130,22 @@ def first_cells(sheet: Sheet, name: str) -> pa.Array:
 
 
 def holds_text(sheet: Sheet, name: str) -> bool:
+    """Whether a column has cells, and none of them is a number."""
+    if not len(first_cells(sheet, name)) or len(_first_values(sheet, name)):
+        return False
+    unique = (cells.distinct(array)[0] for array in sheet.column(name))
+    return all(np.isnan(read_plainly(part)).all() for part in unique)
+
+
+def holds_dates(sheet: Sheet, name: str) -> bool:
+    """Whether every cell is a date or a timestamp. 25/10/15 alone may be three pressures."""
+    if all(pa.types.is_timestamp(kind) or pa.types.is_date(kind) for kind in sheet.types(name)):
+        return True
     first = first_cells(sheet, name)
-    return len(_first_values(sheet, name)) < len(first) / 2
+    if not (len(first) and pa.types.is_string(first.type) and re.match(DATE, first[0].as_py())):
+        return False
+    texts = (cells.trimmed(cells.distinct(array)[0]) for array in sheet.column(name))
+    return not any(pc.match_substring_regex(text, DATE).false_count for text in texts)
 
 
 def _first_values(sheet: Sheet, name: str) -> np.ndarray:
@@ -143,8 +161,7 @@ def _numbered(sheet: Sheet, name: str, values: np.ndarray) -> str:
     serial = count == len(values) > 1
     if serial and count >= SURE_ROWS and names.words(name).endswith("id"):
         return IDENTIFIER
-    # Counts of cells are large too, but round, or of many magnitudes.
-    long = values.min() >= LONG and (values % 10).any() and values.max() < 10 * values.min()
+    long = values.min() >= LONG and (values % 10).any()  # counts of cells are large, but round
     named = names.may_be_identifier(name) and (serial or values.max() >= 1000 or count >= 20)
     if named or long:
         raise doubt(sheet, name, f"may be ids such as {values[0]:.0f} (see patient=)", "numeric")

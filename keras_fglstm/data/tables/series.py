@@ -1,18 +1,15 @@
 """Find what an event table measures: its columns of values, and the series in each."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from keras_fglstm.data.tables import cells, names, roles
 from keras_fglstm.data.tables.numbers import NumberReader, Numbers, is_code, without
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
-from keras_fglstm.data.tables.statics import holds_times
 
 NO_NAME = "no name"
 
@@ -29,6 +26,7 @@ class Series:
         events: How many lie inside the horizon.
         texts: The cells there that were no numbers.
         bounds: How many there were bounds.
+        dosed: Whether it is a rate that is summed into amounts.
     """
 
     number: int
@@ -41,6 +39,7 @@ class Series:
     events: int = 0
     texts: Counter[str] = field(default_factory=Counter)
     bounds: int = 0
+    dosed: bool = False
 
 
 class Channel:
@@ -66,6 +65,7 @@ class Channel:
         judge: roles.Judge,
         series: list[Series],
     ) -> None:
+        self.wide = feature is None
         self.value, self._feature, self._unit = value, feature, unit
         self.columns = [name for name in (value, feature, unit) if name]
         self._names = cells.Texts(sheet.column(feature)) if feature else None
@@ -173,7 +173,8 @@ def long_channel(
             f"A long table's features are chosen with features=. Received: columns={other} for "
             f"{sheet.where}."
         )
-    units = [sheet.options.unit] if sheet.options.unit else [*filter(names.is_unit, sheet.free())]
+    found = (name for name in filter(names.is_unit, sheet.free()) if _measures(sheet, name))
+    units = [sheet.options.unit] if sheet.options.unit else [*found]
     if len(units) > 1:
         raise ValueError(
             f"The column of units must be clear. Received: {units} in {sheet.where}. Name one with "
@@ -185,7 +186,7 @@ def long_channel(
 
 def wide_channels(sheet: Sheet, judge: roles.Judge, series: list[Series]) -> list[Channel]:
     units, shared = _wide_units(sheet), sheet.options.unit
-    channels, free = [], sheet.free()
+    channels, free = [], sheet.candidates()
     for name in free:
         role = _column_role(sheet, name, judge)
         if role == roles.UNSTATED and not judge.request and names.may_be_values(name) and free[1:]:
@@ -216,26 +217,26 @@ def _column_role(sheet: Sheet, name: str, judge: roles.Judge) -> str:
         return "partition, so no input"
     if names.is_comment(name) and roles.holds_text(sheet, name):
         return "free text, so no input"
-    # A column such as "01:30" may be a duration that was measured, so it is asked about later.
-    first = [text for text in _text_cells(sheet, name) if not re.fullmatch(r"[\d:.]+", text)]
-    return "times, so no input" if holds_times(sheet, name, first) else role
+    return "times, so no input" if roles.holds_dates(sheet, name) else role
 
 
-def _text_cells(sheet: Sheet, name: str) -> list[str]:
-    first = roles.first_cells(sheet, name)
-    return first[:16].to_pylist() if pa.types.is_string(first.type) else []
+def _measures(sheet: Sheet, name: str) -> set[str]:
+    """The units that a column holds, less any that are units of care."""
+    found = (roles.read_level(cell, []) for cell in cells.Texts(sheet.column(name)).values)
+    return {names.unit_key(text) for text in found if text and not names.is_ward(text)}
 
 
 def _wide_units(sheet: Sheet) -> dict[str, str]:
     """The column of units of each column that has its own, as `temp` may have `temp_unit`."""
-    free = sheet.free()
     units: dict[str, str] = {}
-    for unit in filter(names.is_unit, free):
+    for unit in filter(names.is_unit, sheet.free()):
         if sheet.options.lists("categorical", unit) or not roles.holds_text(sheet, unit):
             continue
-        if not (own := {name: unit for name in free if names.is_unit_of(unit, name)}):
+        if owners := [name for name in sheet.header if names.is_unit_of(unit, name)]:
+            units |= dict.fromkeys(owners, unit)
+            continue
+        if len(_measures(sheet, unit)) > 1:
             raise roles.doubt(sheet, unit, f"may hold units (see unit={unit!r})", "categorical")
-        units |= own
     sheet.assign("units", *units.values())
     return units
 

@@ -125,6 +125,10 @@ class Sheet:
         """The columns that were read and have no role yet."""
         return [name for name in self.names if key(name) not in self.roles]
 
+    def candidates(self) -> list[str]:
+        """The free columns that may be inputs. Others were read only to check them."""
+        return [name for name in self.free() if self.options.takes(name)]
+
     def spellings(self, name: str) -> list[str]:
         """How the table's files spell a column's name."""
         return list(dict.fromkeys(column.name for column in self._columns[key(name)]))

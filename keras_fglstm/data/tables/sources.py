@@ -124,6 +124,11 @@ class Source:
         try:
             with pq.ParquetFile(path, pre_buffer=False) as file:
                 cells = file.schema_arrow.names
+                indexes = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+                if any(isinstance(index, dict) and index["name"] for index in indexes):
+                    # pandas saves an index of consecutive ids as a range, and not as a column.
+                    yield self._frame(file.read().to_pandas(), added)
+                    return
                 columns, extra = self._choose(cells, added, repr(path))
                 names = [cells[i] for i in columns]
                 batches = file.iter_batches(max(2**14, BATCH_CELLS // len(names)), columns=names)

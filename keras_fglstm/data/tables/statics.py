@@ -21,12 +21,14 @@ class Statics:
     """Collects the columns of the static matrix from one table after another.
 
     Attributes:
+        units: Those known so far, from the training cohort too.
         columns: `(stays,)` arrays by name.
         variables: The variables that they came from.
     """
 
     judge: roles.Judge
     report: Report
+    units: dict[str, str]
     columns: dict[str, np.ndarray] = field(default_factory=dict)
     variables: list[str] = field(default_factory=list)
 
@@ -43,9 +45,8 @@ class Statics:
         `rows` holds each of the cohort's stays' position in `stays`, or -1 to leave it unknown.
         """
         column = _Column(stays, sheet, name)
-        paired = any(names.is_unit_of(name, other) for other in sheet.names)
-        if paired and not sheet.options.lists("categorical", name) and column.is_text():
-            return _check_unit(column)
+        if name in _unit_columns(sheet).values():
+            return sheet.assign("units", name)
         role = self.judge.column(sheet, name, column.all_amounts)
         if listed and role not in roles.INPUTS:
             raise roles.doubt(sheet, name, f"was listed, but is: {role}", "categorical", "numeric")
@@ -65,12 +66,27 @@ class Statics:
             if role == roles.UNSTATED and names.may_be_codes(name):
                 roles.check_codes(sheet, name, column.all_amounts())
             found = {variable: column.amounts(self.report)}
+            if unit := _unit_columns(sheet).get(name):
+                self._read_unit(variable, _Column(stays, sheet, unit))
             copied = len(stays) >= 20 and found[variable].tolist() == stays.ids.tolist()
             if role == roles.UNSTATED and copied:
                 raise roles.doubt(sheet, name, "repeats the ids", "numeric")
         sheet.assign("static category" if role == roles.CATEGORY else "static", name)
         for title, values in found.items():
             self.columns[title] = values if rows is None else np.append(values, np.nan)[rows]
+
+    def _read_unit(self, variable: str, column: "_Column") -> None:
+        found = [*column.levels(Report()), self.units.get(variable)]
+        units = {names.unit_key(unit): unit for unit in found if unit}
+        if len(units) > 1:
+            raise ValueError(
+                "A static variable needs one unit, which with like= is the training cohort's. "
+                f"Received: {sorted(units.values())} for {variable!r} in {column.sheet.where}. "
+                "Convert the values before loading them."
+            )
+        if units:
+            (self.units[variable],) = units.values()
+        column.sheet.assign("units", column.name)
 
     def _levels(self, column: "_Column", variable: str) -> dict[str, np.ndarray]:
         values = column.levels(self.report)
@@ -171,29 +187,23 @@ def check_levels(sheet: Sheet, name: str, levels: list[str]) -> None:
         )
 
 
-def holds_times(sheet: Sheet, name: str, texts: list[str]) -> bool:
-    """Whether a column, of which these are some cells, holds dates or times."""
-    date = r"\s*(\d{1,4}([-/.])\d\d?\2\d{2,4}\b|\d\d?[- ]?[A-Za-z]{3}[- ]?\d{4}\b|\d+:\d\d\b)"
-    typed = any(map(pa.types.is_temporal, sheet.types(name))) if name in sheet else False
-    return typed or 2 * sum(re.match(date, text) is not None for text in texts) > len(texts)
-
-
-def _check_unit(column: _Column) -> None:
-    """A column such as `weight_unit` is no input, and must hold one unit."""
-    units = {names.unit_key(unit): unit for unit in column.levels(Report()) if unit}
-    if len(units) > 1:
-        raise ValueError(
-            f"A static variable needs one unit. Received: {sorted(units.values())} in "
-            f"{column.name!r} of {column.sheet.where}. Convert the values before loading them."
-        )
-    column.sheet.assign("units", column.name)
+def _unit_columns(sheet: Sheet) -> dict[str, str]:
+    """The column of units of each column that has one, as `weight` may have `weight_unit`."""
+    found = [
+        n for n in sheet.names if names.is_unit(n) and not sheet.options.lists("categorical", n)
+    ]
+    pairs = {name: unit for unit in found for name in sheet.header if names.is_unit_of(unit, name)}
+    return {name: unit for name, unit in pairs.items() if roles.holds_text(sheet, unit)}
 
 
 def _check_text(sheet: Sheet, name: str, values: list[str | None]) -> None:
     """Refuse to take for a category, unasked, text that may be dates or ids."""
     known = [value for value in values if value]
     levels = sorted({*known})
-    if holds_times(sheet, name, levels):
+    timed = sum(
+        re.match(rf"{roles.DATE}|\d\d?([-/.])\d\d?\3\d\d$|\d+:\d\d", v) is not None for v in levels
+    )
+    if 2 * timed > len(levels) or any(map(pa.types.is_temporal, sheet.types(name))):
         raise ValueError(
             f"A static variable must be a number or a category. Received: times in column {name!r} "
             f"of {sheet.where}. If they are of admission, pass start={name!r}. Otherwise choose "

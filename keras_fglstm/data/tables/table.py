@@ -1,5 +1,6 @@
 """A user's table, and what they say of it."""
 
+import codecs
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Real
@@ -74,6 +75,10 @@ class Table:
         for name in ("feature", "value", "unit", "date_format", "sheet", "filename"):
             check_type(name, getattr(self, name), str | None, "text")
         check_type("encoding", self.encoding, str, "text")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError as error:
+            raise ValueError(f"Python lacks this encoding. Received: {self.encoding!r}.") from error
         check_type("per_patient", self.per_patient, bool, "True or False")
         for name, allowed in (("time_unit", SECONDS), ("per", SECONDS), ("decimal", ".,")):
             if (value := getattr(self, name)) not in (None, *allowed):
@@ -94,6 +99,11 @@ class Table:
     def lists(self, option: str, name: str) -> bool:
         """Whether an option such as `categorical` has this name, in any letter case."""
         return key(name) in map(key, getattr(self, option) or ())
+
+    def takes(self, name: str) -> bool:
+        """Whether `columns` lets this column be an input."""
+        options = ("columns", "categorical", "numeric")
+        return self.columns is None or any(self.lists(option, name) for option in options)
 
     def missing_codes(self, name: str | None) -> list[float | str]:
         """The values that mean "not measured" in one column or feature, or for None in all."""

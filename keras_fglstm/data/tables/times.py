@@ -86,8 +86,7 @@ def _column(sheet: Sheet, name: str, time_of_day: bool = False) -> Times:
         return found[array.type][1](array) if array.type in found else np.full(len(array), np.nan)
 
     kind = kinds.pop() if kinds else None
-    timed = re.search("%[HI]", sheet.options.date_format or "") and "date_format" in sheet.used
-    whole_days = kind == NAIVE and not timed and not any(map(_has_clock, sheet.column(name)))
+    whole_days = kind == NAIVE and _all_midnights(sheet, name, read)
     clock = any(re.fullmatch(CLOCK, first) for first in firsts.values())
     return Times(read, kind, whole_days, clock)
 
@@ -106,12 +105,19 @@ def _first_cells(sheet: Sheet, name: str) -> Iterator[tuple[Any, str]]:
             return
 
 
-def _has_clock(array: Any) -> bool:
-    array = cells.plain_type(array)
-    if not pa.types.is_string(array.type):
-        return pa.types.is_timestamp(array.type)
-    pattern = r"\d[ T]\d\d?(\.\d\d|$)"
-    return cells.has_byte(array, ":") or pc.match_substring_regex(array, pattern).true_count > 0
+def _all_midnights(sheet: Sheet, name: str, read: Callable[[Chunk], np.ndarray]) -> bool:
+    """Whether these are dates alone. A few timestamps may fall on midnight by chance."""
+    days: set[float] = set()
+    stamped = False
+    for chunk in sheet.chunks(name):
+        times = read(chunk)
+        if (times % DAY > 0).any():
+            return False
+        days.update(np.unique(times[~np.isnan(times)])[:3].tolist())
+        array = cells.plain_type(chunk[name])
+        text = pa.types.is_string(array.type)
+        stamped |= cells.has_byte(array, ":") if text else pa.types.is_timestamp(array.type)
+    return len(days) > 2 or not stamped
 
 
 def _parser(
@@ -125,9 +131,11 @@ def _parser(
         unit = pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
         return ELAPSED, partial(_microseconds, kind=unit)
     options = sheet.options
-    if time_of_day and re.search(r":|\.\d\d\.", first):
+    if time_of_day and (_given_clock(sheet) or re.search(r":|\.\d\d\.", first)):
         return ELAPSED, partial(_strictly, sheet, name, partial(_times_of_day, sheet))
     if re.fullmatch(DURATION, first.lower()):
+        if re.fullmatch(r"\d+:\d\d", first) and names.time_unit(name) not in (None, "hours"):
+            raise _unreadable(sheet, name, f"{first!r}, which would be hours and minutes,")
         return ELAPSED, partial(_strictly, sheet, name, partial(_durations, sheet))
     if np.isnan(read_plainly(pa.array([first]))[0]):
         return _timestamps(sheet, name, first)
@@ -149,7 +157,8 @@ def _numbers(sheet: Sheet, name: str) -> Parser:
         raise ValueError(
             f"Times that are plain numbers need a unit. Received: column {name!r} of "
             f"{sheet.where}, whose name states none. Give it, as in Table(source, "
-            f"time_unit='minutes'); the units are {[*names.SECONDS]}."
+            f"time_unit='minutes'); the units are {[*names.SECONDS]}. If they spell dates or "
+            "times of day, such as 20240313 or 1430, pass date_format='%Y%m%d %H%M' or the like."
         )
     sheet.used.add("time_unit")
     sheet.time_units[name] = stated or unit
@@ -196,10 +205,11 @@ def _timestamps(sheet: Sheet, name: str, first: str) -> tuple[str, Parser]:
     if not given and _iso(cell, zoned) is not None:
         fitting = DATES[:1]  # spares small tables the start of DuckDB
     else:
-        dates = [given, DATES[0]] if given else DATES
+        day = given and given.removesuffix(_given_clock(sheet)).strip(" T,:")
+        dates = [*filter(None, [given, day]), DATES[0]] if given else DATES
         fitting = [d for d in dates if not np.isnan(_dates(sheet, d, zoned, first, cell)[0])]
         fitting = fitting[:1] if given else fitting
-    if given in fitting:
+    if fitting and given and given.startswith(fitting[0]):
         sheet.used.add("date_format")
     parsers = [partial(_dates, sheet, date, zoned, first) for date in fitting]
     differing, unread = None, first
@@ -256,9 +266,18 @@ def _dates(sheet: Sheet, date: str, zoned: bool, first: str, text: Any) -> np.nd
     return np.where(times > -1000 * 365 * DAY, times, np.nan)
 
 
+def _given_clock(sheet: Sheet) -> str:
+    """The part of `date_format` that spells the time of day."""
+    found = re.search("%[HI].*", sheet.options.date_format or "")
+    return found[0] if found else ""
+
+
 def _times_of_day(sheet: Sheet, text: Any) -> np.ndarray:
     midnight = pc.match_substring_regex(text, "^24:00(:00)?$").fill_null(False)
-    times = _strptime(sheet, text, CLOCKS) % DAY
+    if given := _given_clock(sheet):
+        sheet.used.add("date_format")
+        text = pc.utf8_lpad(text, 4, "0") if given == "%H%M" else text  # 0800 as a number is 800
+    times = _strptime(sheet, text, [given] if given else CLOCKS) % DAY
     return np.where(midnight.to_numpy(zero_copy_only=False), DAY, times)
 
 

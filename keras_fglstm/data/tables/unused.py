@@ -9,7 +9,7 @@ from keras_fglstm.data.tables.sheet import Report, Sheet
 from keras_fglstm.data.tables.table import Table
 
 PURPOSES = {
-    **dict.fromkeys(("time", "feature", "value", "unit", "end"), "tables of events"),
+    **dict.fromkeys(("time", "feature", "value", "unit", "end", "convert"), "tables of events"),
     "per": "summed features of a table of intervals",
     "absent": "a table that is read with like= or features=",
     "time_unit": "times that are plain numbers",
@@ -39,25 +39,33 @@ def check_options(
                     f"{own[0].where}, where it has no effect. Leave it out."
                 )
         features = [one.name for one in series if one.sheet in own and not one.wide]
-        known = {*map(key, features), *(key(name) for sheet in own for name in sheet.header)}
-        known |= {*map(key, options.absent)}
+        known = {*map(key, features), *map(key, options.absent)}
+        known |= {key(name) for sheet in own for name in sheet.header}
+        # Of a long table's own columns, only static ones can be amounts or categories.
+        kinds = {
+            k
+            for sheet in own
+            for k, role in sheet.roles.items()
+            if role.startswith(("static", "label"))
+        }
+        kinds = kinds | {*map(key, features), *map(key, options.absent)} if features else known
         renamed = {old for sheet in own for old in sheet.renamed}
         named = {
-            "categorical": options.categorical,
-            "numeric": options.numeric,
             "ignore": options.ignore,
             "missing": options.missing if isinstance(options.missing, Mapping) else (),
             "convert": [name for name, _, _ in options.convert],
         }
         strays = {o: [n for n in given if key(n) not in known] for o, given in named.items()}
+        for option in ("categorical", "numeric"):
+            strays[option] = [n for n in getattr(options, option) if key(n) not in kinds]
         strays["rename"] = [old for old in options.rename if old not in renamed]
         for option, names in strays.items():
             if names and features and predicting:
                 report.notes.append(f"{option} names {names}, which {own[0].title} lacks.")
             elif names:
                 raise ValueError(
-                    f"{option} must name columns or features. Received: {names}, which is not in "
-                    f"{own[0].where}."
+                    f"{option} must name a wide table's columns or a long one's features. "
+                    f"Received: {names} for {own[0].where}."
                 )
 
 
@@ -76,4 +84,6 @@ def check_absent(
             f"The tables need the {what} {names}. Received: columns={columns[:50]}. Match them "
             "with Table(source, rename={old: new}), or if they were not recorded, say so with "
             f"Table(source, absent={variables})."
+            + " Static columns of the events are named with static=[...]."
+            * what.startswith("static")
         )

@@ -19,7 +19,10 @@ def read_sheet(
         with CalamineWorkbook.from_path(path) as book:
             titles = book.sheet_names
             names = [name for name in titles if sheet in (None, name)]
-            sheets = {name: book.get_sheet_by_name(name).to_python() for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                for name in names
+            }
     except (CalamineError, OSError) as error:
         raise ValueError(
             f"The file is damaged, or is not a workbook ({error}). Received: source={path!r}."
