@@ -16,7 +16,7 @@ from keras_fglstm.data.cohort import Cohort
 
 MAX_GB = 8.0
 PAGE = 2**26  # cells whose events are held together, and let go as soon as they are filled in
-BLOCK = 2**19  # cells filled at a time
+BLOCK = 2**19  # cells filled at a time, or fewer if they have more events than this
 SLAB = 2**22  # events in one allocation, large enough for the system to take it back when freed
 MICROSECONDS = 3_600_000_000  # in an hour
 
@@ -174,13 +174,14 @@ class Windows:
         """Fill the tensor. `known` holds further arguments of `Cohort`, such as `y`."""
         x = np.empty(self.shape, np.float32)
         self._spare.clear()
+        size = max(1, min(BLOCK, BLOCK * x.size // max(1, self.events)))
         with ThreadPoolExecutor(4) as pool:
             for page, start in enumerate(range(0, x.size, PAGE)):
                 cells, runs = x.reshape(-1)[start : start + PAGE], self._runs.pop(page, [])
-                edges = np.arange(0, len(cells) + BLOCK, BLOCK, dtype=np.uint64) << 32
+                edges = np.arange(0, len(cells) + size, size, dtype=np.uint64) << 32
                 cuts = [(run, run.searchsorted(edges).tolist()) for run in runs]
                 blocks = range(len(edges) - 1)
-                list(pool.map(partial(self._fill, cells, start, cuts), blocks))
+                list(pool.map(partial(self._fill, cells, start, cuts, size), blocks))
         for levels in self._categories:
             for stays in np.array_split(x, 1 + x.size // 2**22):
                 counts = stays[:, :, levels]
@@ -222,10 +223,15 @@ class Windows:
             run.sort()
 
     def _fill(
-        self, cells: np.ndarray, start: int, cuts: list[tuple[np.ndarray, list[int]]], block: int
+        self,
+        cells: np.ndarray,
+        start: int,
+        cuts: list[tuple[np.ndarray, list[int]]],
+        size: int,
+        block: int,
     ) -> None:
-        """Write one block of the page `cells`, which begins at cell `start` of the tensor."""
-        cells[block * BLOCK : (block + 1) * BLOCK] = np.nan
+        """Write one block of `size` cells of the page `cells`, which begins at cell `start`."""
+        cells[block * size : (block + 1) * size] = np.nan
         pieces = [run[at[block] : at[block + 1]] for run, at in cuts if at[block] < at[block + 1]]
         if not pieces:
             return
