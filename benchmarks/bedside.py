@@ -10,9 +10,9 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm import FGLSTM, GRUD, FeatureGrouping, Stream
-from keras_fglstm._backend import compiled
 from keras_fglstm.data import simulate
 from keras_fglstm.explain import integrated_gradients
+from keras_fglstm.loop.backend import backend
 
 
 def build(x, layer, projection, **grouping):
@@ -46,7 +46,7 @@ def measure(name, model, x):
         f"{ward:.1f} ms; predict {predict:.1f} ms ({predict / early:.0f} updates), "
         f"predict_on_batch {on_batch:.1f} ms ({on_batch / early:.0f})"
     )
-    gradient = compiled(lambda _, batch: ops.grad(model)(batch), xla=False)
+    gradient = backend.compiled(lambda _, batch: ops.grad(model)(batch), xla=False)
     batch = ops.convert_to_tensor(np.repeat(stay, 50, axis=0))
     passes = milliseconds(lambda: ops.convert_to_numpy(gradient(None, batch)), 9)
     explained = milliseconds(lambda: integrated_gradients(model, stay), 9)

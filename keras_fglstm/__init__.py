@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from keras_fglstm.layers.groups import group_mask
     from keras_fglstm.layers.grud import GRUD, GRUDCell
     from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
+    from keras_fglstm.layers.wrappers import Bidirectional, TimeDistributed
+    from keras_fglstm.losses import TargetLoss
     from keras_fglstm.preprocessing.grouping import FeatureGrouping
     from keras_fglstm.preprocessing.parts import Impute, Indicators, Standardize, TimeDifferences
     from keras_fglstm.preprocessing.percentile import PercentileEmbedding
     from keras_fglstm.preprocessing.static import StaticFeatures
-    from keras_fglstm.preprocessing.summaries import Summaries, Winsorize
+    from keras_fglstm.preprocessing.summaries import Summaries
+    from keras_fglstm.preprocessing.winsorize import Winsorize
+    from keras_fglstm.schema import Schema
     from keras_fglstm.streaming import Stream
 
 __all__ = [
     "FGLSTM",
     "GRUD",
+    "Bidirectional",
     "ConnectivityMask",
     "FGLSTMCell",
     "FeatureGrouping",
@@ -33,11 +38,14 @@ __all__ = [
     "MaskedDense",
     "MeanLogit",
     "PercentileEmbedding",
+    "Schema",
     "Standardize",
     "StaticFeatures",
     "Stream",
     "Summaries",
+    "TargetLoss",
     "TimeDifferences",
+    "TimeDistributed",
     "Winsorize",
     "group_mask",
 ]
@@ -46,7 +54,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (import_module(f"{__name__}.{part}") for part in (*_registration.LAYERS, "streaming"))
+    parts = ("schema", *_registration.LAYERS, "streaming")
+    modules = (import_module(f"{__name__}.{part}") for part in parts)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

@@ -16,3 +16,11 @@ def rate(name: str, value: float) -> float:
             f"Received: {name}={value!r}. For a keep probability p, pass 1 - p."
         )
     return float(value)
+
+
+def target(value: str) -> str:
+    if value not in ("binary", "multiclass", "regression"):
+        raise ValueError(
+            f'`target` must be "binary", "multiclass" or "regression". Received: target={value!r}'
+        )
+    return value

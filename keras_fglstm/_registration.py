@@ -17,11 +17,14 @@ LAYERS = (
     "layers.groups",
     "layers.grud",
     "layers.masked_dense",
+    "layers.wrappers",
     "preprocessing.grouping",
     "preprocessing.parts",
     "preprocessing.percentile",
     "preprocessing.static",
     "preprocessing.summaries",
+    "preprocessing.winsorize",
+    "losses",
 )
 
 

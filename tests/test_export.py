@@ -39,7 +39,7 @@ else:
     run = lambda inputs: loaded.signatures["serving_default"](**inputs)["output_0"]
 for case in cases:
     risk = case.pop("risk")
-    np.testing.assert_allclose(run(case), risk, atol=1e-4, equal_nan=False)
+    np.testing.assert_allclose(run(case), risk, atol=1e-4, equal_nan=np.isnan(risk).all())
 """
 
 
@@ -58,7 +58,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def best():
-    return recommended(COHORT.x, COHORT.static, units=2)
+    return recommended(COHORT, COHORT.static, units=2)
 
 
 @pytest.mark.parametrize("name", ["saved", "model.onnx", "model.tflite"])
@@ -79,7 +79,17 @@ def test_a_file_runs_alone_and_matches_keras(model, name, tmp_path):
 
 @pytest.mark.parametrize("name", ["saved", "model.onnx", "model.tflite"])
 def test_the_recommended_model(best, name, tmp_path):
-    assert export(best, tmp_path / name, [SHORT, STATIC[:3]]) < 1e-4
+    cohort = COHORT.with_columns(COHORT.x[:, :6, ::-1], COHORT.features[::-1])
+    assert export(best, tmp_path / name, cohort) < 1e-4
+    assert fg.Schema.of(tmp_path / name) == fg.Schema.of(best) is not None
+    series, static = SHORT[:1].copy(), STATIC[:1].copy()
+    series[0, 1, 1], static[0, 0] = np.inf, -np.inf
+    cases = {"a.npz": (series, STATIC[:1]), "b.npz": (SHORT[:1], static)}
+    for file, (series, static) in cases.items():
+        np.savez(tmp_path / file, series=series, static=static, risk=[[np.nan]])
+    command = [sys.executable, "-c", RUN, name, *cases]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_file_that_does_not_match_is_not_written(tmp_path):

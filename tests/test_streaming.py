@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -214,9 +215,58 @@ def test_a_state_that_does_not_fit_is_refused(model, stream, tmp_path):
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(ValueError, match="damaged"):
         Stream.load(path, model)
-    np.savez(path, header=np.frombuffer(json.dumps({"version": 2}).encode(), "uint8"))
+    np.savez(path, header=np.frombuffer(json.dumps({"version": 3}).encode(), "uint8"))
     with pytest.raises(ValueError, match="Upgrade"):
         Stream.load(path, model)
+
+
+@pytest.mark.parametrize(
+    ("layer", "grouping", "message"),
+    [
+        (lambda: fg.FGLSTM(2, 3, zoneout=0.2), {}, "zoneout in FGLSTM"),
+        (lambda: fg.FGLSTM(2, [2, 1, 0], zoneout=0.3), {}, "groups in FGLSTM"),
+        (lambda: fg.FGLSTM(2, 3, zoneout=0.3), {"clip": 3}, "clip in FeatureGrouping"),
+        (lambda: fg.FGLSTM(2, 3, zoneout=0.3), {"impute": "median"}, "impute in FeatureGrouping"),
+    ],
+)
+def test_a_state_is_refused_by_a_model_with_another_setting(
+    model, stream, tmp_path, layer, grouping, message
+):
+    stream.save(tmp_path / "ward.npz")
+    other = sequential(layer(), layers.Dense(2, activation="sigmoid"), **grouping)
+    other.set_weights(model.get_weights())
+    with pytest.raises(ValueError, match=message):
+        Stream.load(tmp_path / "ward.npz", other)
+
+
+def test_a_state_is_refused_by_other_wiring_and_other_constants(tmp_path):
+    networks = [lambda x: 2 * x - x, lambda x: x - 2 * x, lambda x: 3 * x - x]
+    Stream(functional(networks[0])).save(tmp_path / "ward.npz")
+    assert Stream.load(tmp_path / "ward.npz", functional(networks[0])).state == {}
+    for network in networks[1:]:
+        with pytest.raises(ValueError, match="other inputs in"):
+            Stream.load(tmp_path / "ward.npz", functional(network))
+
+
+def test_threads_lose_no_step_and_each_save_is_one_moment(tmp_path):
+    model = keras.Sequential([keras.Input((None, 1)), RunningSum()])
+    stream = Stream(model)
+
+    def ward(first):
+        for patient in range(first, first + 150):
+            stream.update([[patient], [1]], [patient, "shared"])
+            if patient >= first + 5:
+                stream.discharge(patient - 5)
+
+    with ThreadPoolExecutor(2) as pool:
+        work = [pool.submit(ward, first) for first in (0, 1000)]
+        while not all(job.done() for job in work):
+            stream.save(tmp_path / "ward.npz")
+            with np.load(tmp_path / "ward.npz") as saved:
+                ids, state = json.loads(saved["header"].tobytes())["ids"], saved["state"]
+            assert all(key in ("shared", row[1]) for key, row in zip(ids, state, strict=True))
+    assert [job.result() for job in work] == [None, None]
+    assert stream.state["shared"].tolist() == [300, 300]
 
 
 def test_a_refused_update_changes_nothing(timed_model):

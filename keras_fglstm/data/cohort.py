@@ -87,11 +87,7 @@ class Cohort:
         self.units, self.classes = dict(units or {}), list(classes)
         self.roles = {table: dict(columns) for table, columns in (roles or {}).items()}
         self.notes = list(notes)
-        if len(self.features) != width:
-            raise ValueError(
-                "A cohort needs one name for each feature. "
-                f"Received: len(features)={len(self.features)}, x.shape={self.shape}."
-            )
+        self._check_names()
         self._check_lengths()
 
     @property
@@ -135,6 +131,15 @@ class Cohort:
         other.y, other.label_names = np.asarray(y, np.float32), list(label_names)
         other.classes = []
         other._check_lengths()
+        return other
+
+    def with_columns(self, x: np.ndarray, features: Sequence[str]) -> "Cohort":
+        """The same stays with another tensor, whose last axis has these features."""
+        other = copy.copy(self)
+        other._tensor, other._rows = np.asarray(x, np.float32), None
+        other.features = list(features)
+        other._check_lengths()
+        other._check_names()
         return other
 
     def chunks(self, cells: int = 2**23) -> Iterator[np.ndarray]:
@@ -219,6 +224,22 @@ class Cohort:
     def load(cls, path: str | PathLike[str]) -> "Cohort":
         """Read what `save` wrote."""
         return cls(**storage.read(path))
+
+    def _check_names(self) -> None:
+        if len(self.features) != self.shape[2]:
+            raise ValueError(
+                "A cohort needs one name for each feature. "
+                f"Received: len(features)={len(self.features)}, x.shape={self.shape}."
+            )
+        if (
+            self.static_features
+            and self.static is not None
+            and self.static.shape[1:] != (len(self.static_features),)
+        ):
+            raise ValueError(
+                "A cohort needs one name for each static variable, or none. Received: "
+                f"static_features={self.static_features}, static.shape={np.shape(self.static)}."
+            )
 
     def _check_lengths(self) -> None:
         stays = len(self._tensor if self._rows is None else self._rows)

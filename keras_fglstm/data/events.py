@@ -30,7 +30,7 @@ def load_events(
     start: str | Sequence[str] | None = None,
     features: Sequence[str] | None = None,
     summed: Collection[str] = (),
-    like: Cohort | None = None,
+    like: Any = None,
     max_gb: float = MAX_GB,
 ) -> Cohort:
     """Average tables of measurements into windows, and join labels and statics by stay id.
@@ -65,20 +65,21 @@ def load_events(
             need it. With "first event", each stay starts at its earliest row.
         features: The features to take, in order. The default is all that occur by the horizon.
         summed: Features to add up in a window instead of averaging.
-        like: The training cohort, when loading stays to predict. It sets the features and their
-            units, the static columns, the window, the horizon and `summed`.
+        like: For stays to predict, the model, its file or its training cohort. That sets the
+            features and their units, the static columns, the window, the horizon and `summed`.
         max_gb: The largest tensor to make.
 
     Returns:
         The stays in order of id, with `x` of shape `(stays, steps, features)`.
     """
-    layout = Layout.of(like, features, window_minutes, horizon_hours, summed, max_gb)
+    is_meds = meds.is_dataset(source)
+    layout = Layout.of(like, features, window_minutes, horizon_hours, summed, max_gb, is_meds)
     check_type("stay", stay, str, "a column's name")
     for name, given in {"feature": feature, "value": value, "patient": patient}.items():
         check_type(name, given, str | None, "a column's name")
     if not isinstance(positive, bool):
         check_type("positive", positive, str | Real | None, "one value of the label's column")
-    if meds.is_dataset(source):
+    if is_meds:
         unused = {"feature": feature, "value": value, "label": label, "positive": positive}
         unused |= {"static": static, "patient": patient, "start": start}
         unused |= {

@@ -3,11 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 from keras_fglstm.data.arguments import check_type, list_of_names
 from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.profile import columns_of, schema_of
 from keras_fglstm.data.windows import Windows, count_steps
+from keras_fglstm.schema import Schema
 
 
 class Default(float):
@@ -26,19 +29,21 @@ class Layout:
     horizon_hours: float
     summed: Collection[str]
     max_gb: float
-    like: Cohort | None
+    like: Schema | None
 
     @classmethod
     def of(
         cls,
-        like: Cohort | None,
+        like: Any,
         features: Sequence[str] | None,
         window_minutes: float,
         horizon_hours: float,
         summed: Collection[str],
         max_gb: float,
+        markers: bool = False,
     ) -> "Layout":
-        check_type("like", like, Cohort | None, "a Cohort")
+        """`markers` says whether the loader needs that part of the schema, which takes time."""
+        like = None if like is None else _schema(like, markers)
         check_type("max_gb", max_gb, Real, "a number")
         count_steps(window_minutes, horizon_hours)
         summed = list_of_names("summed", summed)
@@ -69,3 +74,18 @@ class Layout:
         return Windows(
             stays, features, self.window_minutes, self.horizon_hours, self.summed, self.max_gb
         )
+
+
+def _schema(like: Any, markers: bool) -> Schema:
+    if isinstance(like, Cohort):
+        return schema_of(like) if markers else columns_of(like)
+    if not hasattr(like, "layers"):
+        check_type("like", like, str | PathLike | Schema, "a Cohort, a model or a model's file")
+    schema = like if isinstance(like, Schema) else Schema.of(like)
+    if schema is None or not schema.features:
+        raise ValueError(
+            f"like= needs the names of the model's inputs. Received: like={like!r}, which has none "
+            "since it was adapted to a bare array. Pass the training cohort, or build the model "
+            "from the cohort, as in layer.adapt(cohort)."
+        )
+    return schema

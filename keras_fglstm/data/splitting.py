@@ -74,3 +74,13 @@ def _strata(y: np.ndarray, patient: np.ndarray, parts: int) -> np.ndarray:
     np.maximum.at(highest, patient[known], stratum + 1)
     # Classes too small for every part count as one. Apart, they would all fall in the same part.
     return np.where(np.bincount(highest)[highest] < parts, 0, highest)
+
+
+def check_apart(train: np.ndarray, validation: np.ndarray) -> None:
+    """Refuse two arrays of patient ids that share one."""
+    if shared := set(train.tolist()) & set(validation.tolist()):
+        raise ValueError(
+            f"`train` and `validation` must hold different patients. Received: {len(shared)} "
+            f"patient ids in both, such as {min(shared)!r}. Divide one cohort with split(), or "
+            "give each Cohort its patient_ids."
+        )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_fglstm._extras import needs
+from keras_fglstm._files import replacing
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 2rem auto;
@@ -97,5 +98,5 @@ def write(path: str | Path, title: str, parts: Iterable[str]) -> None:
         f"<title>{escape(title)}</title><style>{_STYLE}</style></head><body>"
     )
     text = "\n".join([head, heading(title, 1), *parts, "</body></html>\n"])
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text, encoding="utf-8")
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")

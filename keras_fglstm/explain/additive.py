@@ -7,11 +7,14 @@ import numpy as np
 from keras import layers, ops, tree
 
 from keras_fglstm import _checks
+from keras_fglstm.explain.labelled import labelled, names_in
+from keras_fglstm.graph.inputs import Inputs
+from keras_fglstm.graph.walk import Graph, Node
 from keras_fglstm.layers.fglstm import FGLSTM
-from keras_fglstm.models import _compiled, _static_input
+from keras_fglstm.models.building import compiled, static_input
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
-from keras_fglstm.streaming.graph import Graph, Node
+from keras_fglstm.schema import Schema
 
 BATCH = 256
 
@@ -30,6 +33,16 @@ class Contributions(NamedTuple):
     series: np.ndarray
     static: np.ndarray
     bias: np.ndarray
+
+    @property
+    def features(self) -> list[str] | None:
+        """The names of the groups, if the model has a schema and each group is one feature."""
+        return names_in(self.series, rank=3)
+
+    @property
+    def static_features(self) -> list[str] | None:
+        """The names of the static variables, if the model has a schema."""
+        return names_in(self.static, rank=2)
 
     @property
     def logit(self) -> np.ndarray:
@@ -51,7 +64,8 @@ def additive_model(
     layer over its output and the static variables. It reads only the past.
 
     Args:
-        x_train: The training stays' raw series, or anything else that `adapt` takes.
+        x_train: The training `Cohort`, whose schema the model keeps, or anything else that `adapt`
+            takes.
         static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`.
         outputs: The number of labels. Each has its own sigmoid.
         units_per_group: The hidden units of each feature.
@@ -67,10 +81,10 @@ def additive_model(
     x = FGLSTM(units_per_group, grouping.features)(grouping(inputs[0]))
     x = layers.Dropout(_checks.rate("dropout", dropout))(x)
     if static is not None:
-        x = layers.Concatenate()([x, _static_input(static, inputs)])
+        x = layers.Concatenate()([x, static_input(static, x_train, inputs)])
     outputs = _checks.positive_integer("outputs", outputs)
     risk = layers.Dense(outputs, activation="sigmoid", dtype="float32", name="risk")(x)
-    return _compiled("additive", inputs, risk, keras.optimizers.AdamW(5e-3, global_clipnorm=1.0))
+    return compiled("additive", inputs, risk, keras.optimizers.AdamW(5e-3, global_clipnorm=1.0))
 
 
 def contributions(model: keras.Model, x: Any) -> Contributions:
@@ -80,7 +94,8 @@ def contributions(model: keras.Model, x: Any) -> Contributions:
         model: One from `additive_model`, or your own of that form: `FeatureGrouping`, one or more
             `FGLSTM` layers with the same number of groups, and one `Dense`, which may also read
             `StaticFeatures` through `Concatenate`. `Dropout` may stand anywhere.
-        x: Raw input, `(stays, steps, features)`, or `[x, static]`.
+        x: A cohort, which is matched by name, or raw input: `(stays, steps, features)` or
+            `[x, static]`.
 
     Returns:
         The terms of the `Dense` layer's output before its activation.
@@ -88,8 +103,8 @@ def contributions(model: keras.Model, x: Any) -> Contributions:
     Raises:
         ValueError: If the model lets features interact, or reads ahead.
     """
-    graph = Graph(model)
-    arrays = dict(zip(map(id, tree.flatten(graph.inputs)), graph.arrays(x), strict=True))
+    graph, schema = Graph(model), Schema.of(model)
+    arrays = dict(zip(map(id, tree.flatten(graph.inputs)), Inputs(graph, schema)(x), strict=True))
     makers = {id(node.outputs): node for node in graph.nodes}
 
     def maker(tensor: Any, *kinds: type) -> Node:
@@ -127,17 +142,21 @@ def contributions(model: keras.Model, x: Any) -> Contributions:
         chain = [part]
         while type(chain[0].op) is FGLSTM:
             chain.insert(0, maker(chain[0].inputs[0], FGLSTM, FeatureGrouping))
+        one_a_feature = chain[1].op.groups == chain[0].op.features
         series.append(_follow([node.op for node in chain], raw(chain[0]), kernel))
     bias = ops.convert_to_numpy(head.op.bias) if head.op.use_bias else np.zeros(outputs, "float32")
     found = np.concatenate(series, axis=2), np.concatenate(static, axis=1), bias
-    return Contributions(*(terms if outputs > 1 else terms[..., 0] for terms in found))
+    by_group, by_variable, bias = (terms if outputs > 1 else terms[..., 0] for terms in found)
+    # A group has a feature's name only if it is that feature alone.
+    named = schema if len(series) == 1 and one_a_feature else None
+    return Contributions(labelled(by_group, named, 3), labelled(by_variable, schema, 2), bias)
 
 
 def _follow(chain: list, x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
     """The terms `(stays, steps, groups, outputs)` of a `FeatureGrouping` and its FG-LSTMs."""
-    grouping, first, *rest = chain
+    _, first, *rest = chain
     groups = first.cell.number_of_groups
-    if grouping.impute == "interpolate" or any(a.go_backwards or a.stateful for a in chain[1:]):
+    if any(layer.traits.reads_ahead or layer.traits.stateful for layer in chain):
         raise ValueError(
             "A term for each step needs a model that reads only the stay's past. Received: one "
             'with impute="interpolate", go_backwards or stateful. Use integrated_gradients.'

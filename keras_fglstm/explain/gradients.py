@@ -10,17 +10,16 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_fglstm import _backend as backend
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor
-from keras_fglstm.preprocessing.base import AdaptedLayer
-from keras_fglstm.preprocessing.parts import Indicators, TimeDifferences
-from keras_fglstm.preprocessing.percentile import PercentileEmbedding
-from keras_fglstm.preprocessing.summaries import Winsorize
-from keras_fglstm.streaming.graph import Graph, ends
+from keras_fglstm.explain.labelled import labelled, names_in
+from keras_fglstm.graph.asking import needs_stay_alone, traits_of
+from keras_fglstm.graph.inputs import Inputs
+from keras_fglstm.graph.walk import Graph, ends
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.schema import Schema
+from keras_fglstm.traits import Traits
 
 POINTS = 50  # of the path in one batch, beside the baseline and the stay itself
-_NOISE = (keras.layers.Dropout, keras.layers.GaussianNoise, keras.layers.Identity)
 
 
 class Attribution(NamedTuple):
@@ -38,6 +37,16 @@ class Attribution(NamedTuple):
     baseline: np.ndarray
     error: np.ndarray
 
+    @property
+    def features(self) -> list[str] | None:
+        """The names of the series' columns, if the model has a schema."""
+        return names_in(self.values, rank=3)
+
+    @property
+    def static_features(self) -> list[str] | None:
+        """The names of the static columns, likewise."""
+        return names_in(self.values, rank=2)
+
 
 def integrated_gradients(
     model: keras.Model, x: Any, steps: int = 50, output: int | None = None, midpoint: bool = False
@@ -50,16 +59,18 @@ def integrated_gradients(
 
     Args:
         model: A Sequential or Functional model that starts with this package's preprocessing.
-        x: Raw input, `(stays, steps, features)`, or `[x, static]`.
+        x: A cohort, which is matched by name, or raw input: `(stays, steps, features)` or
+            `[x, static]`.
         steps: The number of points on the line from the baseline to the stay.
         output: Which of several outputs to explain. None explains them all.
         midpoint: Put the points at `(k - 1/2) / steps` and not at the paper's `k / steps`. It
             costs the same and has a far smaller error.
 
     Returns:
-        Arrays shaped as `x`, in the units of the prediction. They are 0 where nothing was
-        measured, in a time column, and in a static input that no `StaticFeatures` reads. All of
-        several outputs add a last axis.
+        Arrays shaped as the model's inputs, in the units of the prediction. They are 0 where
+        nothing was measured, in a time column, and in a static input that no `StaticFeatures`
+        reads. All of several outputs add a last axis. If the model has a schema, the arrays know
+        their columns' names, and the plots show them.
 
     Raises:
         ValueError: If the model has no training medians, or no gradient in its values.
@@ -81,7 +92,8 @@ def attribute(
     """`integrated_gradients`, with each stay's prediction, baseline and error."""
     steps = _checks.positive_integer("steps", steps)
     graph, run = _prepared(model)
-    arrays = graph.arrays(x)
+    schema = Schema.of(model)
+    arrays = Inputs(graph, schema)(x)
     shapes = [y.shape[1 + _has_steps(graph, y) :] for y in tree.flatten(graph.outputs)]
     width = sum(map(math.prod, shapes))
     if output is not None and output not in range(-width, width):
@@ -116,6 +128,7 @@ def attribute(
     summed = sum(v.sum(axis=tuple(range(1, v.ndim - 1)), dtype="float64") for v in values)
     results = [*values, prediction, baseline, (summed - (prediction - baseline)).astype("float32")]
     *values, prediction, baseline, error = (r if chosen[1:] else r[..., 0] for r in results)
+    values = [labelled(v, schema, a.ndim) for v, a in zip(values, arrays, strict=True)]
     if isinstance(x, dict) and not isinstance(graph.inputs, dict):
         nested = {spec.name: v for spec, v in zip(tree.flatten(graph.inputs), values, strict=True)}
     else:
@@ -137,13 +150,14 @@ def _line(x: np.ndarray, scale: tuple | None) -> tuple[np.ndarray, np.ndarray]:
     return start, np.nan_to_num(np.clip(x - start, low, high))
 
 
-def _readers(graph: Graph, x: keras.KerasTensor) -> list:
-    """What first uses the values of `x`."""
-    found = []
+def _readers(graph: Graph, x: keras.KerasTensor) -> list[Traits]:
+    """The traits of what first uses the values of `x`."""
+    readers = []
     for node in graph.nodes:
         if any(x is used for used in node.inputs):
-            found += _readers(graph, node.outputs) if isinstance(node.op, _NOISE) else [node.op]
-    return [op for op in found if not isinstance(op, Indicators | TimeDifferences)]
+            traits = traits_of(node)
+            readers += _readers(graph, node.outputs) if traits.values == "passes on" else [traits]
+    return [traits for traits in readers if traits.values != "ignores"]
 
 
 def _scale(graph: Graph, x: keras.KerasTensor) -> tuple | None:
@@ -153,27 +167,16 @@ def _scale(graph: Graph, x: keras.KerasTensor) -> tuple | None:
     have few of its points where the gradient is not zero.
     """
     readers = _readers(graph, x)
-    layer = next((op for op in readers if isinstance(op, AdaptedLayer)), None)
-    if layer is None:
+    scales = [traits.scale() for traits in readers if traits.scale]
+    if not scales:
         return None
-    median = ops.convert_to_numpy(layer.median)
-    lows, highs = zip(*(_limits(op, layer) - median for op in readers), strict=True)
+    median = scales[0].median
+    low, high = np.min([s.low for s in scales], axis=0), np.max([s.high for s in scales], axis=0)
     # Just inside the limits, so that rounding cannot take the last point's gradient away.
-    scale = np.stack([median, 0.9999 * np.min(lows, axis=0), 0.9999 * np.max(highs, axis=0)])
-    if layer.time_column is not None:
-        scale = np.insert(scale, layer.time_column % layer.width, [np.nan, 0, 0], axis=1)
-    return tuple(scale.astype("float32"))
-
-
-def _limits(op: Any, like: AdaptedLayer) -> np.ndarray:
-    """The lowest and highest raw values that `op` tells apart, `(2, features)`."""
-    if isinstance(op, AdaptedLayer) and op.time_column == like.time_column:
-        if isinstance(op, Winsorize):
-            return ops.convert_to_numpy(op.limits)
-        if clip := getattr(op, "clip", None):
-            median, deviation = (ops.convert_to_numpy(w) for w in (op.median, op.deviation))
-            return median + np.outer([-clip, clip], deviation)
-    return np.outer([-np.inf, np.inf], np.ones(like.features))
+    down, up = 0.9999 * (low - median), 0.9999 * (high - median)
+    unlimited = np.isnan(down) | (len(scales) < len(readers))
+    changes = np.where(unlimited, -np.inf, down), np.where(unlimited, np.inf, up)
+    return tuple(np.array([median, *changes], "float32"))
 
 
 _PREPARED: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
@@ -185,17 +188,13 @@ def _prepared(model: keras.Model) -> tuple[Graph, Callable]:
     if model not in _PREPARED or _PREPARED[model][0] is not last:
         graph = Graph(model)
         for node in graph.nodes:
-            if isinstance(node.op, PercentileEmbedding):
+            if traits_of(node).values == "buckets":
                 raise ValueError(
                     "Integrated gradients need a model that is differentiable in its values. "
                     f"Received: {node.name}, whose buckets have no gradient. "
                     "Explain a model that starts with FeatureGrouping."
                 )
-            if getattr(node.op, "stateful", False) or node.kwargs.get("training"):
-                raise ValueError(
-                    "Integrated gradients need a prediction that depends on the stay alone. "
-                    f"Received: {node.name} with stateful=True or training=True."
-                )
+            needs_stay_alone(node, "An attribution")
         _PREPARED[model] = last, graph, _gradient(weakref.proxy(model), graph)
     return _PREPARED[model][1:]
 

@@ -9,9 +9,13 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_fglstm._extras import needs
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.matching import Matcher
+from keras_fglstm.explain.gradients import Attribution
+from keras_fglstm.graph.walk import Graph
 from keras_fglstm.layers.grud import GRUD
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
-from keras_fglstm.streaming.graph import Graph
+from keras_fglstm.schema import Schema
 
 RED, BLUE = "#CA3433", "#2A6FBB"
 Named = Mapping[str, ArrayLike] | ArrayLike
@@ -30,13 +34,28 @@ def plot_attributions(
     scale, which spans a factor of 100.
 
     Args:
-        x: The stay's raw series, `(steps, features)`.
+        x: The stay's raw series, `(steps, features)`, in the model's order. Or a cohort of that one
+            stay, in any order.
         attributions: An array of that shape, or a dict of them by model, to draw side by side.
-        features: The names of the columns.
-        hours: Each step's time, `(steps,)`. By default steps are counted.
+        features: The names of the columns. By default they are those of the model's schema.
+        hours: Each step's time, `(steps,)`. By default it is the start of the schema's window, and
+            without a schema steps are counted.
         show: The features to draw, or how many of those with the most attribution.
     """
-    x = np.asarray(x)
+    given = attributions.values() if isinstance(attributions, Mapping) else [attributions]
+    known = _agreed([getattr(a, "names", None) for a in given])
+    window = next(filter(None, (getattr(a, "window_minutes", None) for a in given)), None)
+    if isinstance(x, Cohort):
+        x = (
+            Matcher(Schema(known, window_minutes=x.window_minutes, summed=x.summed))(x)
+            if known
+            else x
+        )
+        known, window = x.features, x.window_minutes
+        x = x.x[0] if len(x) == 1 else x.x
+    x, features = np.asarray(x), known if features is None else features
+    if hours is None and window:
+        hours = np.arange(len(x)) * window / 60
     models = _named(attributions, "attributions", "(steps, features), for one stay", 2, x.shape)
     names, (times, unit) = _names(features, x.shape[1]), _times(hours, len(x))
     rows = _chosen(show, names, sum(abs(a).sum(axis=0) for a in models.values()))
@@ -71,12 +90,14 @@ def plot_importance(
     Args:
         attributions: `(stays, steps, features)` or, already summed over steps, `(stays, features)`.
             For `[series, static]`, the static variables follow the features. A dict of any of
-            these compares models.
-        features: The names of the columns.
+            these compares models. An `Attribution` stands for its values.
+        features: The names of the columns. By default they are those of the model's schema.
         show: The features to draw, or how many of the most important.
     """
     given = attributions if isinstance(attributions, Mapping) else {"": attributions}
+    given = {name: a.values if isinstance(a, Attribution) else a for name, a in given.items()}
     totals = {name: _totals(a) for name, a in given.items()}
+    features = _agreed([*map(_column_names, given.values())]) if features is None else features
     models = _named(totals, "attributions", "(stays, steps, features)", 2)
     sizes = np.array([abs(a).mean(axis=0) for a in models.values()])
     names = _names(features, sizes.shape[1])
@@ -103,8 +124,9 @@ def plot_decay(
 
     Args:
         model: A model with one `FeatureGrouping` and one `GRUD`.
-        features: The names of the features, without a time column.
-        hours_per_step: The length of a window, for an axis in hours. A time column needs none.
+        features: The names of the features, without a time column. By default, the schema's.
+        hours_per_step: The length of a window, for an axis in hours. A model with a schema or a
+            time column needs none.
         show: The features to name, or how many: half fade fastest and half slowest. The others
             are grey.
     """
@@ -116,6 +138,12 @@ def plot_decay(
             f"Received: {len(found[0])} and {len(found[1])}"
         )
     [grouping], [grud] = found
+    if (schema := Schema.of(model)) and len(schema.features) == grouping.width:
+        columns = list(schema.features)
+        if grouping.time_column is not None:
+            del columns[grouping.time_column]
+        features = columns if features is None else features
+        hours_per_step = hours_per_step or schema.window_minutes / 60
     deltas = np.linspace(0, 1, 101)
     inputs, hidden = grud.decay_curves(deltas)
     hours = 1 if grouping.time_column is not None else hours_per_step
@@ -161,6 +189,20 @@ def _totals(attributions: Any) -> Any:
     if isinstance(attributions, list | tuple) and [*map(np.ndim, attributions)] == [3, 2]:
         return np.hstack([*map(_totals, attributions)])
     return np.sum(attributions, axis=1) if np.ndim(attributions) == 3 else attributions
+
+
+def _column_names(attributions: Any) -> list[str] | None:
+    """The names that an array knows, or those of a series' and its statics' together."""
+    parts = attributions if isinstance(attributions, list | tuple) else [attributions]
+    names = [getattr(part, "names", None) for part in parts]
+    return [name for part in names for name in part or ()] if all(names) else None
+
+
+def _agreed(names: list[list[str] | None]) -> list[str] | None:
+    known = [some for some in names if some]
+    if any(some != known[0] for some in known):
+        raise ValueError(f"Models in one plot need the same columns in order. Received: {known}.")
+    return known[0] if known else None
 
 
 def _subplots(size: tuple[float, float], *grid: int, **options: Any) -> Any:

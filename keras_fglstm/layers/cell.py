@@ -4,6 +4,7 @@ Inside the loop the batch is the last axis, so that the small matrices of one st
 contiguous rows.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,61 +14,86 @@ import numpy as np
 from keras import ops, tree
 
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor, lanes, select
-from keras_fglstm._loop import Job, scan
-
-_KINDS = {
-    "activation": keras.activations,
-    "initializer": keras.initializers,
-    "regularizer": keras.regularizers,
-    "constraint": keras.constraints,
-}
+from keras_fglstm.loop.arithmetic import select
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.portable import Job, scan
 
 
 class Cell(keras.layers.Layer):
-    """A cell with the arguments that Keras's gated cells have in common."""
+    """A cell with the arguments that Keras's gated cells have in common.
+
+    Attributes:
+        hidden_states: How many of the states, from the first, are hidden units that zoneout holds.
+    """
+
+    hidden_states: int
 
     def __init__(
         self,
-        activation: Any = "tanh",
-        recurrent_activation: Any = "sigmoid",
-        use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        recurrent_initializer: Any = "orthogonal",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        recurrent_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        recurrent_constraint: Any = None,
-        bias_constraint: Any = None,
-        dropout: float = 0.0,
-        recurrent_dropout: float = 0.0,
-        output_dropout: float = 0.0,
-        zoneout: float = 0.0,
-        seed: int | None = None,
+        *,
+        activation: Any,
+        recurrent_activation: Any,
+        use_bias: bool,
+        kernel_initializer: Any,
+        recurrent_initializer: Any,
+        bias_initializer: Any,
+        kernel_regularizer: Any,
+        recurrent_regularizer: Any,
+        bias_regularizer: Any,
+        kernel_constraint: Any,
+        recurrent_constraint: Any,
+        bias_constraint: Any,
+        dropout: float,
+        recurrent_dropout: float,
+        output_dropout: float,
+        zoneout: float,
+        seed: int | None,
         **kwargs: Any,
     ) -> None:
-        given = {k: v for k, v in locals().items() if k not in ("self", "kwargs", "__class__")}
         super().__init__(**kwargs)
-        self.setting_names = tuple(given)
-        for name, value in given.items():
-            if kind := _KINDS.get(name.split("_")[-1]):
-                value = kind.get(value)
-            elif name.endswith("out"):
-                value = _checks.rate(name, value)
-            setattr(self, name, value)
+        self.activation = keras.activations.get(activation)
+        self.recurrent_activation = keras.activations.get(recurrent_activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.recurrent_initializer = keras.initializers.get(recurrent_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.recurrent_regularizer = keras.regularizers.get(recurrent_regularizer)
+        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self.recurrent_constraint = keras.constraints.get(recurrent_constraint)
+        self.bias_constraint = keras.constraints.get(bias_constraint)
+        self.dropout = _checks.rate("dropout", dropout)
+        self.recurrent_dropout = _checks.rate("recurrent_dropout", recurrent_dropout)
+        self.output_dropout = _checks.rate("output_dropout", output_dropout)
+        self.zoneout = _checks.rate("zoneout", zoneout)
+        self.seed = seed
         self.noisy = any((dropout, recurrent_dropout, output_dropout, zoneout))
         if self.noisy:
             self.seed_generator = keras.random.SeedGenerator(seed)
+        self.supports_jit = backend.compiles
 
     def settings(self) -> dict[str, Any]:
         """The constructor arguments that the cell and its layer share."""
-        config = {}
-        for name in self.setting_names:
-            value, kind = getattr(self, name), _KINDS.get(name.split("_")[-1])
-            config[name] = kind.serialize(value) if kind else value
-        return config
+        return {
+            "activation": keras.activations.serialize(self.activation),
+            "recurrent_activation": keras.activations.serialize(self.recurrent_activation),
+            "use_bias": self.use_bias,
+            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
+            "recurrent_initializer": keras.initializers.serialize(self.recurrent_initializer),
+            "bias_initializer": keras.initializers.serialize(self.bias_initializer),
+            "kernel_regularizer": keras.regularizers.serialize(self.kernel_regularizer),
+            "recurrent_regularizer": keras.regularizers.serialize(self.recurrent_regularizer),
+            "bias_regularizer": keras.regularizers.serialize(self.bias_regularizer),
+            "kernel_constraint": keras.constraints.serialize(self.kernel_constraint),
+            "recurrent_constraint": keras.constraints.serialize(self.recurrent_constraint),
+            "bias_constraint": keras.constraints.serialize(self.bias_constraint),
+            "dropout": self.dropout,
+            "recurrent_dropout": self.recurrent_dropout,
+            "output_dropout": self.output_dropout,
+            "zoneout": self.zoneout,
+            "seed": self.seed,
+        }
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self.settings()
@@ -112,27 +138,33 @@ class Cell(keras.layers.Layer):
         `ends` holds each stay's number of steps, and `options` go to `scan`.
         """
         steps, batch, _ = ops.shape(inputs)
-        noise: tuple = ()
-        ticks: tuple = ()
+        unit_draws: tuple = ()
+        step_draws: tuple = ()
+        inputs = self.prepare(ops.cast(inputs, self.compute_dtype), training)
         if training:
-            inputs = self.drop_inputs(inputs) if self.dropout else inputs
-            noise, ticks = self._draw(steps, batch)
+            unit_draws, step_draws = self._draw(steps, batch)
         whole = Job(
             weights=(),
             states=tuple(ops.transpose(s) for s in states),
             inputs=(ops.swapaxes(inputs, 1, 2),),
-            noise=noise,
-            ticks=ticks,
+            constants=unit_draws,
+            step_constants=step_draws,
             ends=() if ends is None else (ends,),
         )
         step = _Regularized(
-            self.equations(), self.zoneout, self.recurrent_dropout if training else 0.0, self.zoned
+            self.equations(),
+            self.zoneout,
+            self.recurrent_dropout if training else 0.0,
+            self.hidden_states,
         )
+        # A DTypePolicyMap may give the cell another dtype than its layer casts the weights to.
+        cast = functools.partial(ops.cast, dtype=self.compute_dtype)
         jobs = self.split(whole, training)
+        jobs = [job._replace(weights=tree.map_structure(cast, job.weights)) for job in jobs]
         results: tuple
         # Stays never interact either, so a lone large job is halved to give a second core work.
         stays = inputs.shape[1] or 64
-        if len(jobs) == 1 < lanes() and stays > 1 and stays * self.output_size >= 4_000:
+        if len(jobs) == 1 < backend.lanes() and stays > 1 and stays * self.output_size >= 4_000:
             halves = [_stays(jobs[0], part) for part in (np.s_[: batch // 2], np.s_[batch // 2 :])]
             both = scan(step, halves, training=training, **options)
             results = (tree.map_structure(lambda *x: ops.concatenate(list(x), axis=-1), *both),)
@@ -151,15 +183,16 @@ class Cell(keras.layers.Layer):
         ones = ops.ones(ops.shape(x)[-2:], x.dtype)
         return x * keras.random.dropout(ones, rate, seed=self.seed_generator)
 
-    def drop_inputs(self, inputs: Tensor) -> Tensor:
-        return self.drop(inputs, self.dropout)
+    def prepare(self, inputs: Tensor, training: bool) -> Tensor:
+        """What the loop reads of `(steps, batch, width)`."""
+        return self.drop(inputs, self.dropout) if training else inputs
 
     def _draw(self, steps: Tensor, batch: Tensor) -> tuple[tuple, tuple]:
         if not (self.zoneout or self.recurrent_dropout):
             return (), ()
         per_unit, per_step = (
             keras.random.randint(shape, -(2**31), 2**31 - 1, seed=self.seed_generator)
-            for shape in ((self.output_size, batch), (steps, self.zoned))
+            for shape in ((self.output_size, batch), (steps, self.hidden_states))
         )
         return (per_unit,), (ops.bitwise_or(per_step, 1),)
 
@@ -178,7 +211,7 @@ class Cell(keras.layers.Layer):
 
 
 def _stays(job: Job, part: slice) -> Job:
-    names = ("states", "inputs", "noise", "ends")
+    names = ("states", "inputs", "constants", "ends")
     return job._replace(**{n: tuple(t[..., part] for t in getattr(job, n)) for n in names})
 
 
@@ -194,17 +227,17 @@ class _Regularized:
     equations: Callable[[tuple, Tensor, Tensor, tuple], tuple]
     zoneout: float
     recurrent_dropout: float
-    zoned: int  # how many of the states are hidden units
+    hidden_states: int
 
     def __call__(self, now: Job) -> tuple:
         fed_back = now.states[0]
         if self.recurrent_dropout:
-            dropped = _below(now.noise[0], self.recurrent_dropout)
+            dropped = _below(now.constants[0], self.recurrent_dropout)
             fed_back = ops.where(dropped, 0.0, fed_back * (1 / (1 - self.recurrent_dropout)))
         new = list(self.equations(now.weights, now.inputs[0], fed_back, now.states))
-        for i in range(self.zoned if self.zoneout else 0):
-            if now.noise:
-                frozen = _below(now.noise[0] * now.ticks[0][i], self.zoneout)
+        for i in range(self.hidden_states if self.zoneout else 0):
+            if now.constants:
+                frozen = _below(now.constants[0] * now.step_constants[0][i], self.zoneout)
                 new[i] = select(~frozen, new[i], now.states[i])
             else:
                 new[i] = self.zoneout * now.states[i] + (1 - self.zoneout) * new[i]

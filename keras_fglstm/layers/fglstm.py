@@ -10,13 +10,13 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_fglstm import _backend as backend
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor
-from keras_fglstm._loop import Job
 from keras_fglstm.layers.cell import Cell
 from keras_fglstm.layers.groups import Groups, group_ids
-from keras_fglstm.layers.recurrent import Recurrent
+from keras_fglstm.layers.recurrent import Recurrent, of_cell
+from keras_fglstm.loop import arithmetic
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.portable import Job
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Equations:
 
     def __call__(self, weights: tuple, x: Tensor, h: Tensor, states: tuple) -> tuple:
         # x: (groups, columns, batch). h and c: (groups, units, batch). The ones carry the bias.
-        z = backend.product(weights, ops.concatenate([h, x, ops.ones_like(x[:, :1])], axis=1))
+        z = arithmetic.product(weights, ops.concatenate([h, x, ops.ones_like(x[:, :1])], axis=1))
         i, f, g, o = ops.split(z, 4, axis=1)
         c = self.gate(f) * states[1] + self.gate(i) * self.squash(g)
         return self.gate(o) * self.squash(c), c
@@ -49,7 +49,7 @@ class FGLSTMCell(Cell):
             each unit's allowed inputs, so constraints and regularizers act as they do there.
     """
 
-    zoned = 2
+    hidden_states = 2
 
     def __init__(
         self,
@@ -57,9 +57,45 @@ class FGLSTMCell(Cell):
         groups: Groups,
         zoneout: float = 0.0,
         unit_forget_bias: bool = True,
+        *,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        recurrent_initializer: Any = "orthogonal",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        recurrent_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        output_dropout: float = 0.0,
+        seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(zoneout=zoneout, **kwargs)
+        super().__init__(
+            activation=activation,
+            recurrent_activation=recurrent_activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            recurrent_constraint=recurrent_constraint,
+            bias_constraint=bias_constraint,
+            dropout=dropout,
+            recurrent_dropout=recurrent_dropout,
+            output_dropout=output_dropout,
+            zoneout=zoneout,
+            seed=seed,
+            **kwargs,
+        )
         self.units_per_group = _checks.positive_integer("units_per_group", units_per_group)
         self.unit_forget_bias = unit_forget_bias
         self._ids = group_ids(groups)
@@ -94,6 +130,7 @@ class FGLSTMCell(Cell):
             name = f"kernel_{len(self.kernels)}" if self.kernels else "kernel"
             initializer = _per_block(self.kernel_initializer, int(count), len(self.kernels))
             self.kernels.append(self.add_part("kernel", shape, initializer, name))
+            setattr(self, name, self.kernels[-1])  # tf.train.Checkpoint does not look into lists
         initializer = _per_block(self.recurrent_initializer, self.number_of_groups)
         self.recurrent_kernel = self.add_part("recurrent", (k, 4 * self.units), initializer)
         self.bias = None
@@ -106,7 +143,7 @@ class FGLSTMCell(Cell):
         return ops.where(forget, 1.0, bias) if self.unit_forget_bias else bias
 
     def equations(self) -> _Equations:
-        return _Equations(backend.fastest(self.recurrent_activation), self.activation)
+        return _Equations(arithmetic.fastest(self.recurrent_activation), self.activation)
 
     def split(self, whole: Job, training: bool) -> list[Job]:
         k, p = self.units_per_group, self.number_of_groups
@@ -126,17 +163,17 @@ class FGLSTMCell(Cell):
 
         recurrent = by_group(_stacked(self.recurrent_kernel, 4 * k))
         biases = by_group(_stacked(ops.expand_dims(bias, 0), 4 * k))
-        states, noise = ([by_unit(s) for s in side] for side in (whole.states, whole.noise))
+        states, noise = ([by_unit(s) for s in side] for side in (whole.states, whole.constants))
         widths = [kernel.shape[0] * kernel.shape[2] for kernel in kernels]
         inputs = _cut(_take(x, self._columns, 1), widths, axis=1)
         return [
             whole._replace(
-                weights=backend.with_transpose(
+                weights=arithmetic.with_transpose(
                     ops.concatenate([recurrent[i], kernel, biases[i]], axis=2)
                 ),
                 inputs=(ops.reshape(inputs[i], (steps, counts[i], kernel.shape[2], batch)),),
                 states=tuple(state[i] for state in states),
-                noise=tuple(draw[i] for draw in noise),
+                constants=tuple(draw[i] for draw in noise),
             )
             for i, kernel in enumerate(kernels)
         ]
@@ -146,7 +183,7 @@ class FGLSTMCell(Cell):
         if not backend.on_cpu():
             return [groups]
         values, lanes = groups * self.units_per_group * (batch or 64), backend.lanes()
-        room = backend.SHARD * (1 if training else 3)  # a gradient needs more of the cache
+        room = backend.shard * (1 if training else 3)  # a gradient needs more of the cache
         loops = min(lanes * math.ceil(values / room / lanes), groups, values // 2_000, 64)
         return [len(part) for part in np.array_split(range(groups), max(loops, 1))]
 
@@ -182,9 +219,34 @@ class FGLSTM(Recurrent):
             for each feature, so that it belongs to `groups[i % len(groups)]`.
         zoneout: The chance that a hidden or cell value keeps its old value at a training step.
             Inference uses the expectation.
-        **kwargs: The arguments of `keras.layers.LSTM`, and `output_dropout`. Like `dropout` and
-            `recurrent_dropout`, it drops the same values at every step of a stay. Initializers
-            draw each group's block on its own.
+        activation: The function of the candidate and of the output.
+        recurrent_activation: The function of the gates.
+        use_bias: Whether the gates have a bias.
+        kernel_initializer: For the weights on the input. Each group's block is drawn on its own.
+        recurrent_initializer: For the weights on the state.
+        bias_initializer: For the bias.
+        unit_forget_bias: Start the forget gate's bias at 1.
+        kernel_regularizer: On the weights on the input.
+        recurrent_regularizer: On the weights on the state.
+        bias_regularizer: On the bias.
+        kernel_constraint: On the weights on the input.
+        recurrent_constraint: On the weights on the state.
+        bias_constraint: On the bias.
+        dropout: The share of input columns dropped in training, the same at all of a stay's steps.
+        recurrent_dropout: The share of units that a stay does not feed back in training.
+        output_dropout: The share of units dropped from a stay's output in training.
+        seed: The seed of dropout and zoneout.
+        return_sequences: Return the output at every step, and not only at the last.
+        return_state: Return the two states after the output.
+        go_backwards: Read each stay from its end.
+        stateful: Start each call from the states that the previous call left. After this package's
+            preprocessing, use `Stream` instead.
+        unroll: Write the loop out, which needs a fixed number of steps.
+        zero_output_for_mask: Show zeros at a masked step, and not the latest output.
+        activity_regularizer: On the output.
+        check_input: Refuse `stateful=True` after preprocessing that starts anew at each call.
+        use_cudnn: Accepted as in `keras.layers.LSTM`, and without effect.
+        **kwargs: The arguments of every Keras layer, such as `name` and `dtype`.
 
     Example:
         ```python
@@ -195,10 +257,81 @@ class FGLSTM(Recurrent):
         Zhang et al., "Modelling EHR timeseries by restricting feature interaction", 2019.
     """
 
+    units_per_group = of_cell("units_per_group")
+    groups = of_cell("groups")
+    unit_forget_bias = of_cell("unit_forget_bias")
+
     def __init__(
-        self, units_per_group: int, groups: Groups, zoneout: float = 0.0, **kwargs: Any
+        self,
+        units_per_group: int,
+        groups: Groups,
+        zoneout: float = 0.0,
+        *,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        recurrent_initializer: Any = "orthogonal",
+        bias_initializer: Any = "zeros",
+        unit_forget_bias: bool = True,
+        kernel_regularizer: Any = None,
+        recurrent_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        output_dropout: float = 0.0,
+        seed: int | None = None,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        activity_regularizer: Any = None,
+        check_input: bool = True,
+        use_cudnn: bool | str = "auto",
+        **kwargs: Any,
     ) -> None:
-        super().__init__(FGLSTMCell, units_per_group, groups, zoneout, **kwargs)
+        cell = FGLSTMCell(
+            units_per_group,
+            groups,
+            activation=activation,
+            recurrent_activation=recurrent_activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            unit_forget_bias=unit_forget_bias,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            recurrent_constraint=recurrent_constraint,
+            bias_constraint=bias_constraint,
+            dropout=dropout,
+            recurrent_dropout=recurrent_dropout,
+            output_dropout=output_dropout,
+            zoneout=zoneout,
+            seed=seed,
+            name="cell",
+            dtype=kwargs.get("dtype"),
+            trainable=kwargs.get("trainable", True),
+        )
+        super().__init__(
+            cell,
+            check_input,
+            return_sequences=return_sequences,
+            return_state=return_state,
+            go_backwards=go_backwards,
+            stateful=stateful,
+            unroll=unroll,
+            zero_output_for_mask=zero_output_for_mask,
+            activity_regularizer=activity_regularizer,
+            **kwargs,
+        )
 
     def to_lstm(self) -> keras.layers.LSTM:
         """Return a built `keras.layers.LSTM` with the same predictions.
@@ -215,7 +348,14 @@ class FGLSTM(Recurrent):
                 f"Received: zoneout={self.cell.zoneout}"
             )
         config = self.get_config()
-        for name in ("units_per_group", "groups", "zoneout", "output_dropout", "name"):
+        for name in (
+            "units_per_group",
+            "groups",
+            "zoneout",
+            "output_dropout",
+            "check_input",
+            "name",
+        ):
             del config[name]
         cheap = {"kernel_initializer": "zeros", "recurrent_initializer": "zeros"}
         lstm = keras.layers.LSTM.from_config(config | cheap | {"units": self.cell.units})

@@ -9,12 +9,13 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_fglstm import _backend as backend
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor
-from keras_fglstm._loop import Job
 from keras_fglstm.layers.cell import Cell
-from keras_fglstm.layers.recurrent import Recurrent
+from keras_fglstm.layers.origin import CHANNELS, Origin
+from keras_fglstm.layers.recurrent import UNCHECKED, Recurrent
+from keras_fglstm.loop import arithmetic
+from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.loop.portable import Job
 
 
 def _decay(z: Tensor) -> Tensor:
@@ -35,12 +36,12 @@ class _Equations:
         w, u_zr, u_c, w_h, b, w_x, b_x, b_h = weights
         (x, m, d), (h, last) = ops.split(inputs, 3), states
         imputed = _impute(x, m, last, _decay(w_x * d + b_x))
-        decay = _decay(backend.product(w_h, d) + b_h)
+        decay = _decay(arithmetic.product(w_h, d) + b_h)
         h, fed_back = decay * h, decay * fed_back
-        x_z, x_r, x_c = ops.split(backend.product(w, ops.concatenate([imputed, m])) + b, 3)
-        h_z, h_r = ops.split(backend.product(u_zr, fed_back), 2)
+        x_z, x_r, x_c = ops.split(arithmetic.product(w, ops.concatenate([imputed, m])) + b, 3)
+        h_z, h_r = ops.split(arithmetic.product(u_zr, fed_back), 2)
         z, r = self.gate(x_z + h_z), self.gate(x_r + h_r)
-        c = self.squash(x_c + backend.product(u_c, r * fed_back))
+        c = self.squash(x_c + arithmetic.product(u_c, r * fed_back))
         return z * h + (1 - z) * c, m * x + (1 - m) * last
 
 
@@ -60,15 +61,62 @@ class GRUDCell(Cell):
         hidden_decay: `(features, units)`, with `hidden_decay_bias`.
     """
 
-    zoned = 1
+    hidden_states = 1
 
-    def __init__(self, units: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        units: int,
+        *,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        recurrent_initializer: Any = "orthogonal",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        recurrent_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        output_dropout: float = 0.0,
+        zoneout: float = 0.0,
+        seed: int | None = None,
+        check_input: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            activation=activation,
+            recurrent_activation=recurrent_activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            recurrent_constraint=recurrent_constraint,
+            bias_constraint=bias_constraint,
+            dropout=dropout,
+            recurrent_dropout=recurrent_dropout,
+            output_dropout=output_dropout,
+            zoneout=zoneout,
+            seed=seed,
+            **kwargs,
+        )
+        self.check_input = bool(check_input)
         self.units = self.output_size = _checks.positive_integer("units", units)
         self.state_size = [self.units, None]
 
     def settings(self) -> dict[str, Any]:
-        return super().settings() | {"units": self.units}
+        return super().settings() | {"units": self.units, "check_input": self.check_input}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "GRUDCell":
+        return cls(**UNCHECKED | config)
 
     def build(self, input_shape: tuple) -> None:
         width, units = input_shape[-1], self.units
@@ -88,13 +136,18 @@ class GRUDCell(Cell):
         self.hidden_decay = self.add_weight((features, units), slow, name="hidden_decay")
         self.hidden_decay_bias = self.add_weight((units,), "zeros", name="hidden_decay_bias")
 
-    def drop_inputs(self, inputs: Tensor) -> Tensor:
-        # Scaling an indicator would break the imputation, so a dropped feature is not measured.
+    def prepare(self, inputs: Tensor, training: bool) -> Tensor:
         x, m, d = ops.split(inputs, 3, axis=-1)
-        return ops.concatenate([x, self.drop(m, self.dropout) * (1 - self.dropout), d], axis=-1)
+        if self.check_input:  # two channels of three features are as wide as three of two
+            no_indicators = ops.any(ops.abs(m * m - m) > 0)
+            m = m + ops.cast(ops.where(no_indicators, float("nan"), 0.0), m.dtype)
+        if training and self.dropout:
+            # Scaling an indicator would break the imputation, so a dropped feature is not measured.
+            m = self.drop(m, self.dropout) * (1 - self.dropout)
+        return ops.concatenate([x, m, d], axis=-1)
 
     def equations(self) -> _Equations:
-        return _Equations(backend.fastest(self.recurrent_activation), self.activation)
+        return _Equations(arithmetic.fastest(self.recurrent_activation), self.activation)
 
     def split(self, whole: Job, training: bool) -> list[Job]:
         u_zr, u_c = ops.split(self.recurrent_kernel, [2 * self.units], axis=1)
@@ -102,7 +155,7 @@ class GRUDCell(Cell):
         matrices = (self.kernel, u_zr, u_c, self.hidden_decay)
         vectors = (bias, self.input_decay, self.input_decay_bias, self.hidden_decay_bias)
         weights = (
-            *(backend.with_transpose(ops.transpose(matrix)) for matrix in matrices),
+            *(arithmetic.with_transpose(ops.transpose(matrix)) for matrix in matrices),
             *(ops.expand_dims(vector, 1) for vector in vectors),
         )
         return [whole._replace(weights=weights)]
@@ -129,8 +182,35 @@ class GRUD(Recurrent):
 
     Args:
         units: The hidden units.
-        **kwargs: The arguments of `keras.layers.GRU` except `reset_after`, and `output_dropout`
-            and `zoneout` as in `FGLSTM`. `dropout` hides a feature's measurements for a whole stay.
+        activation: The function of the candidate.
+        recurrent_activation: The function of the gates.
+        use_bias: Whether the gates have a bias.
+        kernel_initializer: For the weights on the input.
+        recurrent_initializer: For the weights on the state.
+        bias_initializer: For the bias.
+        kernel_regularizer: On the weights on the input.
+        recurrent_regularizer: On the weights on the state.
+        bias_regularizer: On the bias.
+        kernel_constraint: On the weights on the input.
+        recurrent_constraint: On the weights on the state.
+        bias_constraint: On the bias.
+        dropout: The share of features whose measurements are hidden for a whole training stay.
+        recurrent_dropout: The share of units that a stay does not feed back in training.
+        output_dropout: The share of units dropped from a stay's output in training.
+        zoneout: The chance that a unit keeps its old value at a training step.
+        seed: The seed of dropout and zoneout.
+        return_sequences: Return the output at every step, and not only at the last.
+        return_state: Return the two states after the output.
+        go_backwards: Read each stay from its end.
+        stateful: Start each call from the states that the previous call left. After this package's
+            preprocessing, use `Stream` instead.
+        unroll: Write the loop out, which needs a fixed number of steps.
+        zero_output_for_mask: Show zeros at a masked step, and not the latest output.
+        activity_regularizer: On the output.
+        check_input: Refuse a `FeatureGrouping` that lacks a channel or cannot be stateful, and give
+            NaN for a batch whose indicators are not all 0 or 1.
+        use_cudnn: Accepted as in `keras.layers.GRU`, and without effect.
+        **kwargs: The arguments of every Keras layer, such as `name` and `dtype`.
 
     Example:
         ```python
@@ -142,8 +222,82 @@ class GRUD(Recurrent):
         Scientific Reports 8, 2018.
     """
 
-    def __init__(self, units: int, **kwargs: Any) -> None:
-        super().__init__(GRUDCell, units, **kwargs)
+    def __init__(
+        self,
+        units: int,
+        *,
+        activation: Any = "tanh",
+        recurrent_activation: Any = "sigmoid",
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        recurrent_initializer: Any = "orthogonal",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        recurrent_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        recurrent_constraint: Any = None,
+        bias_constraint: Any = None,
+        dropout: float = 0.0,
+        recurrent_dropout: float = 0.0,
+        output_dropout: float = 0.0,
+        zoneout: float = 0.0,
+        seed: int | None = None,
+        return_sequences: bool = False,
+        return_state: bool = False,
+        go_backwards: bool = False,
+        stateful: bool = False,
+        unroll: bool = False,
+        zero_output_for_mask: bool = False,
+        activity_regularizer: Any = None,
+        check_input: bool = True,
+        use_cudnn: bool | str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        cell = GRUDCell(
+            units,
+            activation=activation,
+            recurrent_activation=recurrent_activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            recurrent_initializer=recurrent_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            recurrent_regularizer=recurrent_regularizer,
+            bias_regularizer=bias_regularizer,
+            kernel_constraint=kernel_constraint,
+            recurrent_constraint=recurrent_constraint,
+            bias_constraint=bias_constraint,
+            dropout=dropout,
+            recurrent_dropout=recurrent_dropout,
+            output_dropout=output_dropout,
+            zoneout=zoneout,
+            seed=seed,
+            check_input=check_input,
+            name="cell",
+            dtype=kwargs.get("dtype"),
+            trainable=kwargs.get("trainable", True),
+        )
+        super().__init__(
+            cell,
+            check_input,
+            return_sequences=return_sequences,
+            return_state=return_state,
+            go_backwards=go_backwards,
+            stateful=stateful,
+            unroll=unroll,
+            zero_output_for_mask=zero_output_for_mask,
+            activity_regularizer=activity_regularizer,
+            **kwargs,
+        )
+
+    def check_origin(self, origin: Origin, width: int) -> None:
+        super().check_origin(origin, width)
+        if origin.width == width and origin.channels not in (None, CHANNELS):
+            raise ValueError(
+                f"GRUD needs the channels {CHANNELS}. Received: {origin.channels} from "
+                f"{origin.name}. Put FeatureGrouping(deltas=True) before it."
+            )
 
     def inner_loop(self, sequences: Tensor, initial_state: list, *args: Any, **kwargs: Any) -> Any:
         if len(initial_state) == 1:

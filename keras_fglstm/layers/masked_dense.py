@@ -7,8 +7,9 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_fglstm._backend import Tensor
 from keras_fglstm.layers.groups import group_mask
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.traits import Traits, is_from_keras
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -57,7 +58,17 @@ class MaskedDense(keras.layers.Dense):
     Args:
         units: The width of the output.
         mask: `(inputs, units)`, 1 where a connection is allowed and 0 where it is not.
-        **kwargs: The arguments of `keras.layers.Dense`.
+        activation: The function of the output.
+        use_bias: Whether each unit has a bias.
+        kernel_initializer: For the kernel.
+        bias_initializer: For the bias.
+        kernel_regularizer: On the allowed weights.
+        bias_regularizer: On the bias.
+        activity_regularizer: On the output.
+        kernel_constraint: On the allowed weights.
+        bias_constraint: On the bias.
+        lora_rank: Must be None. A low-rank update of the kernel would not keep to the mask.
+        **kwargs: The arguments of every Keras layer, such as `name` and `dtype`.
 
     Example:
         ```python
@@ -70,8 +81,37 @@ class MaskedDense(keras.layers.Dense):
     kernel_regularizer: Any
     kernel_constraint: Any
 
-    def __init__(self, units: int, mask: ArrayLike, *args: Any, **kwargs: Any) -> None:
-        super().__init__(units, *args, **kwargs)
+    def __init__(
+        self,
+        units: int,
+        mask: ArrayLike,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        lora_rank: None = None,
+        **kwargs: Any,
+    ) -> None:
+        if lora_rank:
+            self.enable_lora(lora_rank)
+        super().__init__(
+            units,
+            activation=activation,
+            use_bias=use_bias,
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            bias_regularizer=bias_regularizer,
+            activity_regularizer=activity_regularizer,
+            kernel_constraint=kernel_constraint,
+            bias_constraint=bias_constraint,
+            **kwargs,
+        )
         self.connectivity = ConnectivityMask(mask)
         allowed = self.connectivity.mask
         if allowed.ndim != 2 or allowed.shape[1] != units:
@@ -83,6 +123,16 @@ class MaskedDense(keras.layers.Dense):
         even = not (len(allowed) % groups or units % groups)
         grouped = even and np.array_equal(allowed, group_mask(len(allowed), units, groups))
         self._groups = groups if grouped else 1
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(per_step=is_from_keras(self.activation))
+
+    def enable_lora(self, rank: int, *args: Any, **kwargs: Any) -> None:
+        raise ValueError(
+            "MaskedDense has no low-rank update, which would not keep to its mask. "
+            f"Received: lora_rank={rank}. Train the layer itself, or freeze it."
+        )
 
     def build(self, input_shape: tuple) -> None:
         mask = self.connectivity
@@ -103,6 +153,7 @@ class MaskedDense(keras.layers.Dense):
         self.kernel_initializer, self.kernel_regularizer, self.kernel_constraint = given
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        inputs = backend.with_width(inputs, len(inputs.shape), len(self.connectivity.mask))
         if self._groups < 16:  # below that, one large product is faster
             outputs = ops.matmul(inputs, self.connectivity(self.kernel))
         else:

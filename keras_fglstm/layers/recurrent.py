@@ -5,20 +5,66 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_fglstm._backend import Tensor
 from keras_fglstm.layers.cell import Cell
+from keras_fglstm.layers.origin import Origin, origin_of
+from keras_fglstm.layers.stepping import recurrent_traits
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.traits import Traits
+
+# A model that was saved before these checks existed must still open and predict as it did.
+UNCHECKED: dict[str, Any] = {"check_input": False}
+
+
+def of_cell(name: str) -> property:
+    """An attribute of the cell that the layer shows too, as `keras.layers.LSTM` does."""
+    return property(lambda layer: getattr(layer.cell, name))
 
 
 class Recurrent(keras.layers.RNN):
     """A `keras.layers.RNN` that runs its cell in the compiled loop, and skips masked steps."""
 
-    def __init__(self, cell_type: type[Cell], *arguments: Any, **kwargs: Any) -> None:
-        kwargs.pop("use_cudnn", None)  # LSTM's choice of kernel, which changes no result
-        own = {name: kwargs.pop(name) for name in _LAYER_ARGUMENTS if name in kwargs}
-        cell = cell_type(*arguments, name="cell", **kwargs)
-        super().__init__(cell, dtype=cell.dtype_policy, trainable=cell.trainable, **own)
+    units = of_cell("units")
+    activation = of_cell("activation")
+    recurrent_activation = of_cell("recurrent_activation")
+    use_bias = of_cell("use_bias")
+    kernel_initializer = of_cell("kernel_initializer")
+    recurrent_initializer = of_cell("recurrent_initializer")
+    bias_initializer = of_cell("bias_initializer")
+    kernel_regularizer = of_cell("kernel_regularizer")
+    recurrent_regularizer = of_cell("recurrent_regularizer")
+    bias_regularizer = of_cell("bias_regularizer")
+    kernel_constraint = of_cell("kernel_constraint")
+    recurrent_constraint = of_cell("recurrent_constraint")
+    bias_constraint = of_cell("bias_constraint")
+    dropout = of_cell("dropout")
+    recurrent_dropout = of_cell("recurrent_dropout")
+    output_dropout = of_cell("output_dropout")
+    zoneout = of_cell("zoneout")
+    seed = of_cell("seed")
+
+    def __init__(self, cell: Cell, check_input: bool, **kwargs: Any) -> None:
+        super().__init__(cell, **kwargs)
+        self.check_input = bool(check_input)
         self.input_spec = keras.InputSpec(ndim=3)
         self.supports_masking = True
+
+    @property
+    def traits(self) -> Traits:
+        return recurrent_traits(self)
+
+    def compute_mask(self, sequences: Tensor, mask: Tensor | None = None) -> Any:
+        if self.check_input and (origin := origin_of(keras.tree.flatten(mask)[0])):
+            self.check_origin(origin, sequences.shape[-1])
+        return super().compute_mask(sequences, mask)
+
+    def check_origin(self, origin: Origin, width: int) -> None:
+        """Refuse preprocessing that this layer would misread."""
+        if self.stateful and origin.remembers:
+            raise ValueError(
+                f"A stateful {type(self).__name__} cannot follow {origin.name}, which forgets each "
+                "feature's last value and time between calls. Received: stateful=True. Leave it "
+                "out, and advance the trained model with keras_fglstm.Stream."
+            )
 
     def build(self, sequences_shape: tuple, initial_state_shape: Any = None) -> None:
         if not self.cell.built:
@@ -39,6 +85,7 @@ class Recurrent(keras.layers.RNN):
         mask = keras.tree.flatten(sequences_mask if mask is None else mask)[0]
         if sequences.shape[1] == 0:
             raise ValueError(f"A sequence needs at least one step. Received: {sequences.shape}")
+        sequences = backend.with_width(sequences, 3, self.input_spec.axes[-1])
         return super().call(sequences, initial_state, mask, training)
 
     def inner_loop(
@@ -98,17 +145,11 @@ class Recurrent(keras.layers.RNN):
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         del config["cell"]
-        return config | self.cell.settings()
+        return config | self.cell.settings() | {"check_input": self.check_input}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Recurrent":
-        return cls(**config)
-
-
-_LAYER_ARGUMENTS = (
-    *("return_sequences", "return_state", "go_backwards", "stateful", "unroll"),
-    *("zero_output_for_mask", "activity_regularizer", "name", "input_shape", "autocast"),
-)
+        return cls(**UNCHECKED | config)
 
 
 def _close_gaps(sequences: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

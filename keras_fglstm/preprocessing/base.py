@@ -1,25 +1,34 @@
-"""What the preprocessing layers share: the raw layout, its mask, and adapting."""
+"""What the preprocessing layers share: the raw layout and its mask."""
 
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_fglstm import _backend as backend
-from keras_fglstm._backend import Tensor
-from keras_fglstm.preprocessing.statistics import Observed, check_time_column, observe
+from keras_fglstm.layers.origin import Origin, set_origin
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.preprocessing import series
+from keras_fglstm.preprocessing.series import NAN
+from keras_fglstm.preprocessing.statistics import check_time_column
+from keras_fglstm.traits import Traits
 
-NAN = float("nan")
+NARROW = ("float16", "bfloat16")
 
 
 class RawLayer(keras.layers.Layer):
     """A layer on `(stays, steps, columns)` with NaN where nothing was measured.
 
-    It masks the steps with no measurement, and computes in float32 under every dtype policy.
+    It masks the steps with no measurement, and computes in float32 under every dtype policy. An
+    infinite value makes a stay's output NaN from that step on.
+
+    Attributes:
+        needs_mask: Whether only the mask shows which steps of the output were empty.
     """
+
+    needs_mask = True
+    rank = 3
 
     def __init__(self, time_column: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs | {"autocast": False})
@@ -29,6 +38,27 @@ class RawLayer(keras.layers.Layer):
             )
         self.time_column = None if time_column is None else int(time_column)
         self.supports_masking = True
+        # JAX saves jit_compile=True, on which PyTorch would spend minutes compiling Python loops.
+        self.supports_jit = backend.compiles
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(per_step=True, clock=None if self.time_column is None else self._clock)
+
+    @property
+    def _input_shape_arg(self) -> tuple | None:
+        """The shape of the float32 `Input` that `Sequential` puts before this as its first layer.
+
+        Without an `Input`, a `Sequential` narrows the raw values before any layer sees them. Keras
+        offers no public way to prevent that. Should it drop this name, `read` refuses such input.
+        """
+        narrow = {self.compute_dtype, keras.config.dtype_policy().compute_dtype} & {*NARROW}
+        own = (*[None] * (self.rank - 2), self.width) if narrow and self.built else None
+        return getattr(self, "_given_shape", None) or own
+
+    @_input_shape_arg.setter
+    def _input_shape_arg(self, shape: tuple | None) -> None:
+        self._given_shape = shape
 
     def build(self, input_shape: tuple) -> None:
         if len(input_shape) != 3 or not input_shape[-1]:
@@ -40,16 +70,26 @@ class RawLayer(keras.layers.Layer):
         self.features = self.width - (self.time_column is not None)
         if self.time_column is not None:
             check_time_column(self.time_column, self.width)
-        self.input_spec = keras.InputSpec(ndim=3, axes={-1: self.width})
+        self.input_spec = keras.InputSpec(ndim=self.rank, axes={-1: self.width})
 
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if backend.in_foreign_graph(inputs):
-            return backend.call_from_tf_data(self, inputs)
-        return super().__call__(inputs, *args, **kwargs)
+        if isinstance(inputs, np.ndarray) and inputs.dtype == "float16":
+            inputs = inputs.astype("float32")  # the caller's own choice, unlike a policy's cast
+        if not backend.in_tf_data(inputs):
+            return super().__call__(inputs, *args, **kwargs)
+        if self.needs_mask:
+            raise ValueError(
+                f"{type(self).__name__} cannot run in tf.data, because a dataset carries no mask, "
+                "so empty steps and padding would count as data. Received: an element of a "
+                "dataset. Make the layer part of the model, and feed the model the raw dataset."
+            )
+        return backend.call_in_tf_data(super().__call__, inputs)
 
     def read(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Split raw input into its values and its `(stays, steps, 1)` times."""
-        x = ops.cast(inputs, "float32")
+        if not isinstance(inputs, keras.KerasTensor):
+            self._check_precision(keras.backend.standardize_dtype(inputs.dtype))
+        x = ops.cast(backend.with_width(inputs, 3, self.width), "float32")
         if self.time_column is None:
             steps = ops.cumsum(ops.ones_like(x[:, :, :1]), axis=1)
             times = steps - 1
@@ -59,15 +99,47 @@ class RawLayer(keras.layers.Layer):
             x = ops.concatenate([x[:, :, :column], x[:, :, column + 1 :]], axis=-1)
         return (x if mask is None else ops.where(ops.expand_dims(mask, -1), x, NAN)), times
 
-    def with_times(self, values: Tensor, times: Tensor) -> Tensor:
-        """Put the time column back, for a layer whose output is raw again."""
+    def _check_precision(self, dtype: str) -> None:
+        if dtype in NARROW and dtype in (
+            self.compute_dtype,
+            keras.config.dtype_policy().compute_dtype,
+        ):
+            raise ValueError(
+                f"{type(self).__name__} needs raw values in float32, and these have been rounded "
+                f"already. Received: dtype={dtype}. Start the model with keras.Input((None, "
+                'features)), and give any layer before this one dtype="float32".'
+            )
+
+    def flaws(self, values: Tensor, times: Tensor) -> Tensor:
+        """`(stays, steps, 1)`: whether a step holds something that no right result can come of."""
+        flawed = series.any_infinite(values)
         if self.time_column is None:
-            return values
+            return flawed
+        return ops.logical_or(flawed, series.any_infinite(times))
+
+    def finished(self, outputs: Tensor, values: Tensor, times: Tensor) -> Tensor:
+        """`outputs` in the layer's dtype, and NaN from a stay's first flawed step on."""
+        spoiled = ops.cumsum(ops.cast(self.flaws(values, times), "float32"), axis=1) > 0
+        return ops.cast(outputs + ops.where(spoiled, NAN, 0.0), self.compute_dtype)
+
+    def raw_again(self, outputs: Tensor, values: Tensor, times: Tensor) -> Tensor:
+        """`outputs` with the time column put back, and infinities left for the next layer."""
+        outputs = ops.where(series.is_infinite(values), float("inf"), outputs)
+        if self.time_column is None:
+            return outputs
         column = self.time_column % self.width
-        return ops.concatenate([values[:, :, :column], times, values[:, :, column:]], axis=-1)
+        return ops.concatenate([outputs[:, :, :column], times, outputs[:, :, column:]], axis=-1)
+
+    def _clock(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        values, times = self.read(inputs)
+        return times[:, 0], series.active(values)[:, 0]
+
+    def origin(self) -> Origin:
+        name = f"{type(self).__name__} {self.name!r}"
+        return Origin(name, self.output_width(), remembers=not self.traits.per_step)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return active(self.read(inputs, mask)[0])[:, :, 0]
+        return set_origin(series.active(self.read(inputs, mask)[0])[:, :, 0], self.origin())
 
     def output_width(self) -> int:
         return self.features
@@ -77,92 +149,3 @@ class RawLayer(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"time_column": self.time_column}
-
-
-def active(values: Tensor) -> Tensor:
-    """Whether anything was measured, with the last axis kept."""
-    return ops.logical_not(ops.all(ops.isnan(values), axis=-1, keepdims=True))
-
-
-class _Seen(keras.Variable):
-    """Which features training measured, and in Python whether there were any.
-
-    A traced call cannot read a weight, yet has to know whether `adapt`, `load_weights` or
-    `set_weights` has filled it.
-    """
-
-    filled = False
-
-    def assign(self, value: Tensor) -> Tensor:
-        if not backend.is_traced(value):
-            self.filled = bool(ops.convert_to_numpy(value).any())
-        return super().assign(value)
-
-
-class AdaptedLayer(RawLayer):
-    """A raw layer with statistics of the training data, which are saved as its weights.
-
-    A feature that training never measured is read as never measured: no weight has learned what it
-    means.
-
-    Attributes:
-        median: Each feature's training median.
-        deviation: Each feature's training standard deviation.
-        span: The longest training stay, from first to last measurement, in steps or hours.
-        seen: 1 for each feature that training measured.
-    """
-
-    def build(self, input_shape: tuple) -> None:
-        super().build(input_shape)
-        self.median = self.add_statistic("median", (self.features,))
-        self.deviation = self.add_statistic("deviation", (self.features,))
-        self.span = self.add_statistic("span", ())
-        self.seen = _Seen(
-            "zeros", (self.features,), "float32", trainable=False, autocast=False, name="seen"
-        )
-
-    def add_statistic(self, name: str, shape: Sequence[int]) -> keras.Variable:
-        return self.add_weight(
-            shape, "zeros", dtype="float32", trainable=False, autocast=False, name=name
-        )
-
-    def adapt(self, data: Any) -> None:
-        """Learn the statistics from training data, replacing any earlier ones.
-
-        Args:
-            data: A raw array, or any finite iterable of batches, such as a `tf.data.Dataset`, a
-                `keras.utils.PyDataset` or a PyTorch `DataLoader`. Where a batch is a tuple, its
-                first tensor is the series.
-
-        Raises:
-            ValueError: For infinite values, decreasing times, no measurement at all, or another
-                width than the layer was built for. The layer then keeps what it had.
-        """
-        observed = observe(data, self.time_column)
-        width = len(observed.values) + (self.time_column is not None)
-        if not self.built:
-            self.build((None, None, width))
-        elif width != self.width:
-            raise ValueError(
-                f"adapt() needs the {self.width} columns that the layer was built for. "
-                f"Received: width={width}"
-            )
-        self.learn(observed)
-
-    def learn(self, observed: Observed) -> None:
-        values = [v if len(v) else np.zeros(1) for v in observed.values]
-        self.median.assign(np.array([np.median(v) for v in values]))
-        self.deviation.assign(np.array([v.std(dtype=float) if np.ptp(v) else 0 for v in values]))
-        self.span.assign(observed.span or 1.0)
-        self.seen.assign(np.array([len(v) > 0 for v in observed.values], "float32"))
-
-    def read(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        if isinstance(inputs, keras.KerasTensor):  # a model may be put together before adapt()
-            return super().read(inputs, mask)
-        if not self.seen.filled:
-            raise ValueError(
-                f"{type(self).__name__} has no statistics yet. "
-                "Call its adapt() on the training data before using it."
-            )
-        values, times = super().read(inputs, mask)
-        return values + ops.where(self.seen > 0, 0.0, NAN), times

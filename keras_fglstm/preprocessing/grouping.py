@@ -1,18 +1,19 @@
 """Raw series to the grouped input of FGLSTM and GRUD."""
 
+import itertools
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_fglstm._backend import Tensor
+from keras_fglstm.layers.origin import CHANNELS, Origin
+from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.preprocessing import series
-from keras_fglstm.preprocessing.base import AdaptedLayer
-from keras_fglstm.preprocessing.parts import check_clip, check_method
+from keras_fglstm.preprocessing.parts import HistoryLayer, check_clip, check_method
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
-class FeatureGrouping(AdaptedLayer):
+class FeatureGrouping(HistoryLayer):
     """Standardize and impute raw series, and add what is known about their gaps.
 
     Input is `(stays, steps, features)` with NaN where nothing was measured. Output is
@@ -22,7 +23,8 @@ class FeatureGrouping(AdaptedLayer):
     Args:
         impute: "forward" repeats the last measurement and reads only the past. "interpolate" draws
             a line to the next one: right for one prediction at a cutoff, a leak for a risk at every
-            step. "median" uses the training median.
+            step. "median" uses the training median. A feature that the training cohort sums, such
+            as a dose, is filled with 0 by all three.
         indicators: Add a channel that is 1 where a feature was measured.
         deltas: Add a channel with the time since each feature's last measurement, as a share of
             the longest training stay.
@@ -33,7 +35,7 @@ class FeatureGrouping(AdaptedLayer):
     Example:
         ```python
         grouping = FeatureGrouping()
-        grouping.adapt(x_train)
+        grouping.adapt(train)
         model = keras.Sequential([keras.Input((None, 37)), grouping, FGLSTM(8, groups=37)])
         ```
     """
@@ -53,24 +55,28 @@ class FeatureGrouping(AdaptedLayer):
         self.deltas = bool(deltas)
         self.clip = check_clip(clip)
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.advance(*self.read(inputs, mask))[0]
+    @property
+    def filling(self) -> str:
+        return self.impute
 
-    def advance(
-        self, values: Tensor, times: Tensor, state: tuple | None = None
-    ) -> tuple[Tensor, tuple | None]:
-        """Group the steps that `read` gave, going on from the state after earlier steps.
+    @property
+    def reads_times(self) -> bool:
+        return self.deltas or self.impute == "interpolate"
 
-        The state is three `(stays, features)` tensors, all NaN at the start of a stay.
-        """
+    def origin(self) -> Origin:
+        channels = tuple(itertools.compress(CHANNELS, (True, self.indicators, self.deltas)))
+        return super().origin()._replace(channels=channels)
+
+    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
         z = series.standardize(values, self.median, self.deviation, self.clip)
         filled, past, state = series.impute(self.impute, z, times, 0.0, state, self.deltas)
-        channels = [filled]
+        zero = series.standardize(0.0, self.median, self.deviation, self.clip)
+        channels = [self.zero_if_summed(filled, z, zero)]
         if self.indicators:
             channels.append(series.indicators(z))
         if self.deltas:
             channels.append(series.time_differences(z, past, self.span))
-        return ops.cast(ops.concatenate(channels, axis=-1), self.compute_dtype), state
+        return ops.concatenate(channels, axis=-1), state
 
     def output_width(self) -> int:
         return self.features * (1 + self.indicators + self.deltas)

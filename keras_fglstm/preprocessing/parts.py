@@ -1,14 +1,17 @@
 """The parts of `FeatureGrouping`, each as a layer of its own."""
 
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_fglstm._backend import Tensor
+from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.preprocessing import series
-from keras_fglstm.preprocessing.base import AdaptedLayer, RawLayer
+from keras_fglstm.preprocessing.adapted import AdaptedLayer
+from keras_fglstm.preprocessing.base import RawLayer
+from keras_fglstm.traits import Traits
 
 
 def check_clip(clip: float | None) -> float | None:
@@ -25,6 +28,41 @@ def check_method(name: str, method: str) -> str:
     return method
 
 
+class HistoryLayer(AdaptedLayer):
+    """A layer that follows each feature's last measurement from step to step."""
+
+    @property
+    def filling(self) -> str:
+        """How it fills what was not measured. With "median" it does not look back for that."""
+        return "median"
+
+    @property
+    def traits(self) -> Traits:
+        reason = 'interpolation draws a line to the next measurement. Train with "forward" instead'
+        return replace(
+            super().traits,
+            per_step=self.filling == "median" and not self.reads_times,
+            stepper=self,
+            reads_ahead=reason if self.filling == "interpolate" else None,
+        )
+
+    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
+        """The float32 output for what `read` gave, and the new state. It goes on from `state`."""
+        raise NotImplementedError
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        values, times = self.read(inputs, mask)
+        return self.finished(self.advance(values, times, None)[0], values, times)
+
+    def stream_start(self, inputs: Tensor) -> tuple:
+        return (ops.full((ops.shape(inputs)[0], self.features), series.NAN, "float32"),) * 3
+
+    def stream_step(self, inputs: Tensor, state: tuple, mask: Tensor, step: Tensor) -> tuple:
+        values, times = self.read(inputs, mask)
+        outputs, state = self.advance(values, step if self.time_column is None else times, state)
+        return ops.cast(outputs, self.compute_dtype), state
+
+
 @keras.saving.register_keras_serializable("keras_fglstm")
 class Standardize(AdaptedLayer):
     """Subtract the training median, divide by the training SD and clip. NaN stays NaN.
@@ -34,13 +72,17 @@ class Standardize(AdaptedLayer):
         time_column: The position of a column of hours, which passes through unchanged.
     """
 
+    needs_mask = False
+
     def __init__(self, clip: float | None = 10.0, time_column: int | None = None, **kwargs: Any):
         super().__init__(time_column, **kwargs)
         self.clip = check_clip(clip)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         x, times = self.read(inputs, mask)
-        return self.with_times(series.standardize(x, self.median, self.deviation, self.clip), times)
+        return self.raw_again(
+            series.standardize(x, self.median, self.deviation, self.clip), x, times
+        )
 
     def compute_output_spec(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         return keras.KerasTensor(inputs.shape, "float32")  # still raw, so never a narrower type
@@ -53,8 +95,10 @@ class Standardize(AdaptedLayer):
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
-class Impute(AdaptedLayer):
+class Impute(HistoryLayer):
     """Fill in what was not measured, giving `(stays, steps, features)`.
+
+    A feature that the training cohort sums, such as a dose, is filled with 0 by every method.
 
     Args:
         method: "forward" repeats the last measurement. "interpolate" draws a line by elapsed time
@@ -67,10 +111,17 @@ class Impute(AdaptedLayer):
         super().__init__(time_column, **kwargs)
         self.method = check_method("method", method)
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x, times = self.read(inputs, mask)
-        filled, _, _ = series.impute(self.method, x, times, self.median.value)
-        return ops.cast(filled, self.compute_dtype)
+    @property
+    def filling(self) -> str:
+        return self.method
+
+    @property
+    def reads_times(self) -> bool:
+        return self.method == "interpolate"
+
+    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
+        filled, _, state = series.impute(self.method, values, times, self.median.value, state)
+        return self.zero_if_summed(filled, values, 0.0), state
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"method": self.method}
@@ -84,12 +135,17 @@ class Indicators(RawLayer):
         time_column: The position of a column of hours, which is left out.
     """
 
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, values="ignores")
+
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return ops.cast(series.indicators(self.read(inputs, mask)[0]), self.compute_dtype)
+        values, times = self.read(inputs, mask)
+        return self.finished(series.indicators(values), values, times)
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
-class TimeDifferences(AdaptedLayer):
+class TimeDifferences(HistoryLayer):
     """The time since each feature was last measured: the FG-LSTM paper's equation 1.
 
     It counts from the stay's first measurement, is divided by the longest training stay (`span`),
@@ -99,7 +155,14 @@ class TimeDifferences(AdaptedLayer):
         time_column: The position of a column of hours. Without one, steps are evenly spaced.
     """
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x, times = self.read(inputs, mask)
-        past, _ = series.history(x, times)
-        return ops.cast(series.time_differences(x, past, self.span), self.compute_dtype)
+    @property
+    def reads_times(self) -> bool:
+        return True
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, values="ignores")
+
+    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
+        past, state = series.history(values, times, state)
+        return series.time_differences(values, past, self.span), state

@@ -1,5 +1,6 @@
 """The paper's percentile-embedding baseline."""
 
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -7,10 +8,11 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor
+from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.preprocessing import series
-from keras_fglstm.preprocessing.base import AdaptedLayer
+from keras_fglstm.preprocessing.adapted import AdaptedLayer
 from keras_fglstm.preprocessing.statistics import Observed
+from keras_fglstm.traits import Traits
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -41,6 +43,10 @@ class PercentileEmbedding(AdaptedLayer):
         self.size = _checks.positive_integer("size", size)
         self.indicators = bool(indicators)
 
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, values="buckets")
+
     def build(self, input_shape: tuple) -> None:
         super().build(input_shape)
         self.edges = self.add_statistic("edges", (self.buckets - 1, self.features))
@@ -62,7 +68,7 @@ class PercentileEmbedding(AdaptedLayer):
         self.edges.assign(edges)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x, _ = self.read(inputs, mask)
+        x, times = self.read(inputs, mask)
         measured = series.indicators(x)
         # A value is in a bucket if it is above that bucket's lower edge but not the next one's.
         edges = [self.edges[i] for i in range(self.buckets - 1)]
@@ -71,7 +77,7 @@ class PercentileEmbedding(AdaptedLayer):
         total = ops.matmul(ops.concatenate(inside, axis=-1), self.embeddings)
         mean = total / ops.maximum(ops.sum(measured, axis=-1, keepdims=True), 1.0)
         outputs = ops.concatenate([mean, measured], axis=-1) if self.indicators else mean
-        return ops.cast(outputs, self.compute_dtype)
+        return self.finished(outputs, x, times)
 
     def output_width(self) -> int:
         return self.size + self.features * self.indicators

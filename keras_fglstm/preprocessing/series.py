@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_fglstm._backend import Tensor
-from keras_fglstm._loop import Job, scan
-from keras_fglstm.preprocessing.base import NAN, active
+from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.loop.portable import Job, scan
+
+NAN = float("nan")
+LARGEST = 3.4e38  # finite in float32
 
 
 class History(NamedTuple):
@@ -18,6 +20,19 @@ class History(NamedTuple):
 
     last: Tensor  # the latest measurement up to and including the step, or NaN
     elapsed: Tensor  # equation 1: the time since the latest one before the step
+
+
+def active(values: Tensor) -> Tensor:
+    """Whether anything was measured, with the last axis kept."""
+    return ops.logical_not(ops.all(ops.isnan(values), axis=-1, keepdims=True))
+
+
+def is_infinite(x: Tensor) -> Tensor:
+    return ops.abs(x) > LARGEST  # LiteRT has no operation for isinf
+
+
+def any_infinite(x: Tensor) -> Tensor:
+    return ops.any(is_infinite(x), axis=-1, keepdims=True)
 
 
 def standardize(x: Tensor, median: Tensor, deviation: Tensor, clip: float | None) -> Tensor:
@@ -39,7 +54,7 @@ def fill(x: Tensor, value: Tensor) -> Tensor:
 
 
 def _remember(now: Job) -> tuple:
-    (x,), (time,), (last, _, when) = now.inputs, now.ticks, now.states
+    (x,), (time,), (last, _, when) = now.inputs, now.step_constants, now.states
     missing = ops.isnan(x)
     when = fill(when, time)  # the clock starts at the first step with a measurement
     return ops.where(missing, last, x), time - when, ops.where(missing, when, time)
@@ -57,7 +72,9 @@ def history(
     started = ops.cumsum(ops.cast(active(x), "float32"), axis=1) > 0
     started = ops.logical_or(started, ops.expand_dims(active(state[0]), 1))
     x, times = ops.swapaxes(x, 0, 1), ops.swapaxes(ops.where(started, times, NAN), 0, 1)
-    ((state, recorded),) = scan(_remember, [Job((), state, (x,), ticks=(times,))], 1 + timed)
+    ((state, recorded),) = scan(
+        _remember, [Job((), state, (x,), step_constants=(times,))], 1 + timed
+    )
     last, *elapsed = (ops.swapaxes(r, 0, 1) for r in recorded)
     return History(last, elapsed[0] if timed else None), state
 

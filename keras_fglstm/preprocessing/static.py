@@ -6,10 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_fglstm._backend import Tensor
+from keras_fglstm.data.profile import schema_of
+from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.preprocessing import series
-from keras_fglstm.preprocessing.base import AdaptedLayer
+from keras_fglstm.preprocessing.adapted import AdaptedLayer
 from keras_fglstm.preprocessing.parts import check_clip
+from keras_fglstm.preprocessing.statistics import cohort_of, observe
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -17,12 +19,15 @@ class StaticFeatures(AdaptedLayer):
     """Standardize `(stays, variables)`, NaN where unknown, as `FeatureGrouping` does a series.
 
     Output is `(stays, 2 * variables)`: the values, with the training median for unknown ones, then
-    the indicators. Call `adapt` on the training stays' array first.
+    the indicators. Call `adapt` on the training cohort first.
 
     Args:
         indicators: With False, the output is the values alone.
         clip: The largest absolute standardized value, or None.
     """
+
+    needs_mask = False
+    rank = 2
 
     def __init__(self, indicators: bool = True, clip: float | None = 10.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,23 +35,29 @@ class StaticFeatures(AdaptedLayer):
 
     def build(self, input_shape: tuple) -> None:
         super().build((None, 1, input_shape[-1]))
-        self.input_spec = keras.InputSpec(ndim=2, axes={-1: self.width})
 
     def adapt(self, data: Any) -> None:
-        """Learn the statistics from an array of shape `(stays, variables)`."""
-        if np.ndim(data) != 2:
+        """Learn the statistics from a `Cohort`'s statics, or from `(stays, variables)` alone."""
+        cohort = cohort_of(data)
+        table: Any = data if cohort is None else cohort.static
+        if np.ndim(table) != 2:
             raise ValueError(
-                f"Static variables need the shape (stays, variables). Received: {np.shape(data)}"
+                "Static variables need the shape (stays, variables). Received: "
+                + ("a cohort that has none" if table is None else f"{np.shape(table)}")
             )
-        super().adapt(np.asarray(data, "float32")[:, None])
+        observed = observe(np.asarray(table, "float32")[:, None], None)
+        if cohort is not None and cohort.static_features:
+            empty = cohort.with_columns(np.zeros((len(cohort), 0, 0)), [])
+            observed = observed._replace(schema=schema_of(empty, []))
+        super().adapt(observed)
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, _ = self.read(ops.expand_dims(inputs, 1))
-        z = series.standardize(x[:, 0], self.median, self.deviation, self.clip)
+        x, times = self.read(ops.expand_dims(backend.with_width(inputs, 2, self.width), 1))
+        z = series.standardize(x, self.median, self.deviation, self.clip)
         outputs = series.fill(z, 0.0)
         if self.indicators:
             outputs = ops.concatenate([outputs, series.indicators(z)], axis=-1)
-        return ops.cast(outputs, self.compute_dtype)
+        return self.finished(outputs, x, times)[:, 0]
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

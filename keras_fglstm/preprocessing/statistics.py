@@ -6,45 +6,91 @@ from typing import Any, NamedTuple
 import numpy as np
 from keras import ops, tree
 
+from keras_fglstm._outliers import without_outliers
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.profile import has_names, measurements, schema_of
+from keras_fglstm.schema import Schema
+
 CHUNK = 4_000_000  # values read at once, so that a large array is never copied whole
+LATEST = 1000  # in spans. From there on, float32 rounds a time by more than 1 / 10,000 of a span
 
 
 class Observed(NamedTuple):
     """What the training data holds."""
 
     values: list[np.ndarray]  # each feature's measurements
+    summed: np.ndarray  # whether each feature is added up in a window
     span: float  # the longest time from a stay's first measurement to its last
+    latest_start: float  # the largest time, in size, of a stay's first measurement
+    schema: Schema | None
+
+
+def cohort_of(data: Any) -> Cohort | None:
+    """`data` if it is a cohort, or the cohort behind it if it is `Batches`."""
+    found = getattr(data, "cohort", data)
+    return found if isinstance(found, Cohort) else None
 
 
 def observe(data: Any, time_column: int | None) -> Observed:
     """Collect the measurements in an array, or in the first tensor of each batch of a dataset."""
-    pieces: list[list[np.ndarray]] = []
-    span, stays = 0.0, 0
-    for x in chunks(data):
-        times = np.broadcast_to(np.arange(x.shape[1], dtype="float32"), x.shape[:2])
-        if np.isinf(x).any():
-            stay, step, column = np.argwhere(np.isinf(x))[0]
-            raise ValueError(
-                "adapt() needs finite values, with NaN where nothing was measured. Received: "
-                f"{x[stay, step, column]} at stay {stays + stay}, step {step}, column {column}"
-            )
-        if time_column is not None:
-            check_time_column(time_column, x.shape[-1])
-            times, x = x[..., time_column], np.delete(x, time_column, axis=-1)
-        if pieces and len(pieces[0]) != x.shape[-1]:
-            raise ValueError(
-                "adapt() needs the same features in every batch. "
-                f"Received: {len(pieces[0])} features, then {x.shape[-1]}"
-            )
-        measured = ~np.isnan(x)
-        span = max(span, _span(times, measured.any(axis=-1), stays))
-        columns = zip(np.moveaxis(x, -1, 0), np.moveaxis(measured, -1, 0).copy(), strict=True)
-        pieces.append([column[where] for column, where in columns])
-        stays += len(x)
-    values = [np.concatenate(feature) for feature in zip(*pieces, strict=True)]
-    if not any(map(len, values)):
-        raise ValueError(f"adapt() needs at least one measurement. Received: none in {stays} stays")
-    return Observed(values, span)
+    cohort = cohort_of(data)
+    starts, ends = [np.zeros(0)], [np.zeros(0)]
+
+    def checked() -> Iterator[np.ndarray]:
+        stays, width = 0, None
+        for x in chunks(data if cohort is None else cohort):
+            _check_chunk(x, stays, width := width or x.shape[-1])
+            start, end = _first_and_last_times(x, time_column, stays)
+            starts.append(start)
+            ends.append(end)
+            stays += len(x)
+            yield x
+
+    columns = measurements(checked())
+    features = [*range(len(columns))]
+    if features and time_column is not None:
+        del features[time_column]
+    if not any(len(columns[i].values) for i in features):
+        raise ValueError(
+            "adapt() needs at least one measurement. "
+            f"Received: none in {sum(map(len, starts))} stays"
+        )
+    start, end = np.concatenate(starts), np.concatenate(ends)
+    spans = without_outliers((end - start)[~np.isnan(start)], centre=0)
+    named = cohort is not None and has_names(cohort)
+    return Observed(
+        values=[columns[i].values for i in features],
+        summed=np.array(
+            [cohort is not None and cohort.features[i] in cohort.summed for i in features]
+        ),
+        span=float(spans.max()) or 1.0,
+        latest_start=0.0 if time_column is None else float(np.nanmax(abs(start))),
+        schema=schema_of(cohort, columns) if cohort is not None and named else None,
+    )
+
+
+def _check_chunk(x: np.ndarray, offset: int, width: int) -> None:
+    if np.isinf(x).any():
+        stay, step, column = np.argwhere(np.isinf(x))[0]
+        raise ValueError(
+            "adapt() needs finite values, with NaN where nothing was measured. Received: "
+            f"{x[stay, step, column]} at stay {offset + stay}, step {step}, column {column}"
+        )
+    if x.shape[-1] != width:
+        raise ValueError(
+            "adapt() needs the same features in every batch. "
+            f"Received: {width} features, then {x.shape[-1]}"
+        )
+
+
+def check_start(start: float, span: float) -> None:
+    if start > LATEST * span:
+        raise ValueError(
+            "Times must count from near the start of each stay, because Keras holds them in "
+            f"float32, which rounds one of this size to {np.spacing(np.float32(start)):g}. "
+            f"Received: a stay that starts at {start:g} in time_column, as Unix times do. Subtract "
+            "each stay's admission time while the times are still float64."
+        )
 
 
 def check_time_column(time_column: int, width: int) -> None:
@@ -55,7 +101,15 @@ def check_time_column(time_column: int, width: int) -> None:
         )
 
 
-def _span(times: np.ndarray, active: np.ndarray, offset: int) -> float:
+def _first_and_last_times(
+    x: np.ndarray, time_column: int | None, offset: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The times of each stay's first and last measurements, NaN for a stay with none."""
+    times = np.broadcast_to(np.arange(x.shape[1], dtype="float32"), x.shape[:2])
+    if time_column is not None:
+        check_time_column(time_column, x.shape[-1])
+        times, x = x[..., time_column], np.delete(x, time_column, axis=-1)
+    active = ~np.isnan(x).all(axis=-1)
     if (untimed := active & np.isnan(times)).any():
         stay, step = np.argwhere(untimed)[0]
         raise ValueError(
@@ -70,7 +124,7 @@ def _span(times: np.ndarray, active: np.ndarray, offset: int) -> float:
             f"Times must not decrease within a stay. Received: {times[stay, step]} after "
             f"{latest[stay, step]} at stay {offset + stay}, step {step}. Sort the steps by time."
         )
-    return float(np.nanmax(latest[:, -1] - np.fmin.reduce(times, axis=1), initial=0))
+    return np.fmin.reduce(times, axis=1), latest[:, -1]
 
 
 def chunks(data: Any) -> Iterator[np.ndarray]:
@@ -79,8 +133,8 @@ def chunks(data: Any) -> Iterator[np.ndarray]:
         data = np.asarray(data, "float32")
     if not hasattr(data, "shape") and not hasattr(data, "__iter__"):
         raise TypeError(
-            "adapt() takes an array or a dataset of batches. "
-            f"Received: {type(data).__name__}. For a Cohort, pass its .x."
+            "adapt() takes a Cohort, an array or a dataset of batches. "
+            f"Received: {type(data).__name__}."
         )
     for batch in [data] if hasattr(data, "shape") else data:
         x = tree.flatten(batch)[0]

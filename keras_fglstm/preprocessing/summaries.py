@@ -1,86 +1,56 @@
-"""Summaries of each feature's measurements, and the trimming that protects them from typos."""
+"""Summaries of each feature's measurements."""
 
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import keras
-import numpy as np
 from keras import ops
 
-from keras_fglstm._backend import Tensor
-from keras_fglstm._loop import Job, scan
+from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.loop.portable import Job, scan
 from keras_fglstm.preprocessing import series
-from keras_fglstm.preprocessing.base import AdaptedLayer, active
-from keras_fglstm.preprocessing.statistics import Observed
+from keras_fglstm.preprocessing.adapted import AdaptedLayer
+from keras_fglstm.traits import Traits
 
 
-@keras.saving.register_keras_serializable("keras_fglstm")
-class Winsorize(AdaptedLayer):
-    """Pull each feature's extreme values in to a training quantile. The output is still raw.
+class _Running(NamedTuple):
+    """The summaries so far, each `(stays, features)` but for the clock. All start at 0."""
 
-    One pH of 735 inflates the SD until all real values look alike, which clipping after
-    standardizing does not undo.
-
-    Args:
-        share: The share of training values beyond each limit.
-        time_column: The position of a column of hours, which passes through unchanged.
-    """
-
-    per_step = True
-
-    def __init__(self, share: float = 0.005, time_column: int | None = None, **kwargs: Any) -> None:
-        super().__init__(time_column, **kwargs)
-        if not 0 <= share < 0.5:
-            raise ValueError(f"`share` must be at least 0 and below 0.5. Received: share={share!r}")
-        self.share = share
-
-    def build(self, input_shape: tuple) -> None:
-        super().build(input_shape)
-        self.limits = self.add_statistic("limits", (2, self.features))
-
-    def learn(self, observed: Observed) -> None:
-        super().learn(observed)
-        limits = np.zeros(self.limits.shape)
-        for feature, values in enumerate(observed.values):
-            if len(values):
-                low, high = np.quantile(values, [self.share, 1 - self.share])
-                # A rare flag would be trimmed to a constant, so it keeps its range.
-                limits[:, feature] = (low, high) if low < high else (values.min(), values.max())
-        self.limits.assign(limits)
-
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x, times = self.read(inputs, mask)
-        return self.with_times(series.limit(x, self.limits[0], self.limits[1]), times)
-
-    def compute_output_spec(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return keras.KerasTensor(inputs.shape, "float32")
-
-    def output_width(self) -> int:
-        return self.width
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"share": self.share}
+    measurements: Tensor
+    mean: Tensor
+    squares: Tensor  # the sum of squared differences from the mean
+    low: Tensor
+    high: Tensor
+    first: Tensor
+    last: Tensor
+    recent_count: Tensor
+    recent_mean: Tensor
+    clock: Tensor  # (stays, 1): the time of the latest step with any measurement
 
 
 def _accumulate(now: Job) -> tuple:
-    (z,), (m, live, time) = now.inputs, now.ticks
-    count, mean, squares, low, high, first, last, weight, recent, clock = now.states
-    opening = m * ops.cast(count == 0, "float32")
-    count = count + m
-    moved = mean + m * (z - mean) / ops.maximum(count, 1.0)
+    """One step. `measured` and `live` are 1 or 0, for each feature and for the whole step."""
+    (z,), (measured, live, time), old = now.inputs, now.step_constants, _Running(*now.states)
+    opening = measured * ops.cast(old.measurements == 0, "float32")
+    later = measured - opening
+    count = old.measurements + measured
+    mean = old.mean + measured * (z - old.mean) / ops.maximum(count, 1.0)
     # Only steps with a measurement move the clock, so padding changes nothing.
-    weight = weight * ops.exp(-live * ops.abs(time - clock)) + m
-    return (
-        count,
-        moved,
-        squares + m * (z - mean) * (z - moved),
-        low + opening * z + (m - opening) * ops.minimum(z - low, 0.0),
-        high + opening * z + (m - opening) * ops.maximum(z - high, 0.0),
-        first + opening * z,
-        last + m * (z - last),
-        weight,
-        recent + m * (z - recent) / ops.maximum(weight, 1.0),
-        clock + live * (time - clock),
+    recent_count = old.recent_count * ops.exp(-live * ops.abs(time - old.clock)) + measured
+    share = measured / ops.maximum(recent_count, 1.0)
+    new = _Running(
+        measurements=count,
+        mean=mean,
+        squares=old.squares + measured * (z - old.mean) * (z - mean),
+        low=old.low + opening * z + later * ops.minimum(z - old.low, 0.0),
+        high=old.high + opening * z + later * ops.maximum(z - old.high, 0.0),
+        first=old.first + opening * z,
+        last=old.last + measured * (z - old.last),
+        recent_count=recent_count,
+        recent_mean=old.recent_mean + share * (z - old.recent_mean),
+        clock=old.clock + live * (time - old.clock),
     )
+    return tuple(new)
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -96,27 +66,46 @@ class Summaries(AdaptedLayer):
     """
 
     clip = 10.0
+    needs_mask = False
+
+    @property
+    def reads_times(self) -> bool:
+        return True
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, per_step=False, stepper=self)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return self.stream_step(inputs, self.stream_start(inputs), mask, 0.0)[0]
+        outputs, _ = self.stream_step(inputs, self.stream_start(inputs), mask, 0.0)
+        # NaN would read as not measured, so a flaw goes on to the next layer as infinity.
+        flawed = ops.any(self.flaws(*self.read(inputs, mask)), axis=1)
+        return ops.where(flawed, float("inf"), outputs)
 
     def stream_start(self, inputs: Tensor) -> tuple:
         zeros = ops.zeros((ops.shape(inputs)[0], self.features), "float32")
-        return (zeros,) * 9 + (zeros[:, :1],)
+        return (zeros,) * (len(_Running._fields) - 1) + (zeros[:, :1],)
 
     def stream_step(self, inputs: Tensor, state: tuple, mask: Tensor, step: Tensor) -> tuple:
         x, times = self.read(inputs, mask)
         times = times + step if self.time_column is None else times
         z = series.standardize(x, self.median, self.deviation, self.clip)
-        ticks = series.indicators(z), ops.cast(active(z), "float32"), 4 * times / self.span
-        z, *ticks = (ops.swapaxes(series.fill(t, 0.0), 0, 1) for t in (z, *ticks))  # type: ignore
-        ((state, _),) = scan(_accumulate, [Job((), tuple(state), (z,), ticks=tuple(ticks))])
+        live = ops.cast(series.active(z), "float32")
+        values, *constants = (
+            ops.swapaxes(series.fill(tensor, 0.0), 0, 1)
+            for tensor in (z, series.indicators(z), live, 4 * times / self.span)
+        )
+        job = Job((), tuple(state), (values,), step_constants=tuple(constants))
+        ((state, _),) = scan(_accumulate, [job])
 
-        count, mean, squares, low, high, first, last, weight, recent, _ = state
-        deviation = ops.sqrt(squares / ops.maximum(count, 1.0) + 1e-4)  # finite slope at 0
-        unknown = ops.where(count > 0, 0.0, float("nan"))
-        values = [v + unknown for v in (mean, deviation, low, high, first, last, recent)]
-        return ops.concatenate([*values, ops.log(1 + count), ops.log(1 + weight)], axis=-1), state
+        total = _Running(*state)
+        variance = total.squares / ops.maximum(total.measurements, 1.0)
+        deviation = ops.sqrt(variance + 1e-4)  # finite slope at 0
+        unknown = ops.where(total.measurements > 0, 0.0, series.NAN)
+        amounts = (total.mean, deviation, total.low, total.high, total.first, total.last)
+        columns = [amount + unknown for amount in (*amounts, total.recent_mean)]
+        columns += [ops.log(1 + total.measurements), ops.log(1 + total.recent_count)]
+        return ops.concatenate(columns, axis=-1), state
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

@@ -1,4 +1,9 @@
-"""Turn a model on whole stays into a function of one step and a state."""
+"""Turn a model on whole stays into a function of one step and a state.
+
+The model's calls are replayed on a single step. A layer that treats each step alone is called as it
+is. One that carries state is replaced by its `Stepper`, whose state is read from and written to one
+row of numbers for each stay. Any other layer on a time axis is refused.
+"""
 
 import functools
 import inspect
@@ -10,12 +15,11 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_fglstm import _backend as backend
-from keras_fglstm._backend import Tensor
-from keras_fglstm.preprocessing.base import NAN, RawLayer, active
-from keras_fglstm.streaming import rules
-from keras_fglstm.streaming.carriers import carrier
-from keras_fglstm.streaming.graph import Graph, Node, substitute
+from keras_fglstm.graph.asking import needs_stay_alone, traits_of
+from keras_fglstm.graph.keras_layers import time_index
+from keras_fglstm.graph.walk import Graph, Node, substitute
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.traits import Stepper
 
 
 class StandIn(keras.layers.Layer):
@@ -55,12 +59,13 @@ class Plan:
                 "Stream needs a model with an input of shape (stays, steps, features). "
                 f"Received: input shapes {[x.shape for x in self._inputs]}"
             )
-        self._carriers: dict[int, Any] = {}
-        self._held: set[int] = set()  # the static inputs that reach a step
+        self._traits = [traits_of(node) for node in self.graph.nodes]
+        self._steppers: dict[int, Stepper] = {}  # by the node's position
+        self._statics_in_steps: set[int] = set()  # the positions of the inputs that reach a step
         self._sort()
 
         self.weights = [np.array(ops.convert_to_numpy(w)) for w in model.weights]
-        values = self.weights if backend.COMPILES else map(ops.convert_to_tensor, self.weights)
+        values = self.weights if backend.compiles else map(ops.convert_to_tensor, self.weights)
         self._snapshot = list(zip(model.weights, values, strict=True))
         specs = [
             keras.KerasTensor((1, 1, *x.shape[2:]) if x.ndim > 2 else (1, *x.shape[1:]), x.dtype)
@@ -87,25 +92,22 @@ class Plan:
             if not timed:
                 continue
             others = [x for x in node.inputs if id(x) not in self._series]
-            beside = set().union(*(sources[id(x)] for x in others))
-            reason = rules.reads_ahead(node.op)
-            if any(self._inputs[i].ndim > 2 for i in beside):
+            other_sources = set().union(*(sources[id(x)] for x in others))
+            traits = self._traits[index]
+            reason = traits.reads_ahead
+            if any(self._inputs[i].ndim > 2 for i in other_sources):
                 reason = "it gives every step a summary of the whole stay"
             if reason:
                 raise ValueError(f"Stream cannot run {node.name}, which reads ahead: {reason}.")
-            if getattr(node.op, "stateful", False) or node.kwargs.get("training"):
-                raise ValueError(
-                    "Stream needs a prediction that depends on the stay alone. "
-                    f"Received: {node.name} with stateful=True or training=True."
-                )
-            self._held |= beside
-            if found := carrier(node.op):
-                self._carriers[index] = found
+            needs_stay_alone(node, "Stream")
+            self._statics_in_steps |= other_sources
+            if traits.stepper:
+                self._steppers[index] = traits.stepper
                 outputs = [x for x in outputs if _has_steps(node, x)]
-            elif rules.time_index(node) == -1:
+            elif time_index(node) == -1:
                 outputs = []
             elif not (
-                rules.is_per_step(node)
+                traits.per_step
                 and all(x.ndim == timed[0].ndim for x in node.inputs)
                 and all(x.shape[1] == 1 for x in others)
             ):
@@ -119,7 +121,7 @@ class Plan:
     def __call__(self, arrays: list[np.ndarray], state: np.ndarray) -> tuple[list, np.ndarray]:
         """The flat outputs and the new `(stays, size)` state, after one step of each input."""
         tensors = tuple(arrays), state
-        if not backend.COMPILES:
+        if not backend.compiles:
             tensors = tree.map_structure(ops.convert_to_tensor, tensors)
         *outputs, state = map(ops.convert_to_numpy, self._run(None, *tensors))
         return outputs, state
@@ -145,36 +147,41 @@ class Plan:
         """Run the graph on one step. Without `parts`, every stay is new."""
         known = dict(zip(map(id, self._inputs), inputs, strict=True))
         step = ops.zeros((inputs[0].shape[0], 1), "float32") if parts is None else parts[0]
-        timed = [node.op for node in self.graph.nodes if _has_clock(node.op)]
+        first_state = 1 + sum(bool(t.clock) for t in self._traits) + len(self._statics_in_steps)
         old_clocks = None if parts is None else iter(parts[1:])
-        old_states = None if parts is None else iter(parts[1 + len(timed) + len(self._held) :])
+        old_states = None if parts is None else iter(parts[first_state:])
         clocks: list[Tensor] = []
         states: list[Tensor] = []
 
         def resume(start: Tensor, old: Iterator | None) -> Tensor:
-            new = ops.reshape(step == 0, (-1,) + (1,) * (len(start.shape) - 1))
-            return start if old is None else ops.where(new, start, ops.cast(next(old), start.dtype))
+            """The next part of the old state, or `start` for a stay that is new."""
+            is_new = ops.reshape(step == 0, (-1,) + (1,) * (len(start.shape) - 1))
+            if old is None:
+                return start
+            return ops.where(is_new, start, ops.cast(next(old), start.dtype))
 
-        def advance(found: Any, options: dict, blind: bool, x: Tensor, mask: Tensor | None) -> Any:
-            mask = None if blind else mask
-            state = tuple(resume(s, old_states) for s in found.stream_start(x, **options))
-            outputs, state = found.stream_step(x, state, mask, ops.expand_dims(step, -1))
+        def advance(
+            stepper: Stepper, options: dict, ignores_mask: bool, x: Tensor, mask: Tensor | None
+        ) -> Any:
+            state = tuple(resume(s, old_states) for s in stepper.stream_start(x, **options))
+            mask = None if ignores_mask else mask
+            outputs, state = stepper.stream_step(x, state, mask, ops.expand_dims(step, -1))
             states.extend(state)
             return outputs
 
         for index, node in enumerate(self.graph.nodes):
             args, kwargs = substitute((node.args, node.kwargs), known)
-            if _has_clock(node.op):
-                values, time = node.op.read(known[id(node.inputs[0])])
-                kept = ops.where(active(values)[:, 0], -math.inf, resume(step * NAN, old_clocks))
-                clocks.append(ops.where(ops.isnan(time[:, 0]), kept, time[:, 0]))
-            if index in self._carriers:
+            if clock := self._traits[index].clock:
+                time, measured = clock(known[id(node.inputs[0])])
+                if_untimed = ops.where(measured, -math.inf, resume(step * math.nan, old_clocks))
+                clocks.append(ops.where(ops.isnan(time), if_untimed, time))
+            if stepper := self._steppers.get(index):
                 mask = kwargs.pop("mask", None)
                 kwargs.pop("training", None)
                 x, *more = args or [kwargs.pop(next(iter(kwargs)))]
                 options = kwargs | dict(zip(["initial_state"], more, strict=False))
-                blind = mask is None and _loses_mask(node)
-                function = functools.partial(advance, self._carriers[index], options, blind)
+                ignores_mask = mask is None and _loses_mask(node)
+                function = functools.partial(advance, stepper, options, ignores_mask)
                 outputs = StandIn(function, node.op)(x, mask=mask)
             else:
                 outputs = node.op(*args, **kwargs)
@@ -185,11 +192,7 @@ class Plan:
             known[id(x)][:, 0] if id(x) in self._series else known[id(x)]
             for x in tree.flatten(self.graph.outputs)
         ]
-        return outputs, (clocks, [inputs[i] for i in sorted(self._held)], states)
-
-
-def _has_clock(op: Any) -> bool:
-    return isinstance(op, RawLayer) and op.time_column is not None
+        return outputs, (clocks, [inputs[i] for i in sorted(self._statics_in_steps)], states)
 
 
 def _loses_mask(node: Node) -> bool:

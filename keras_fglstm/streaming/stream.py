@@ -1,12 +1,12 @@
 """The patients of a stream, and their saved form."""
 
-import hashlib
 import json
 import numbers
+import threading
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,15 @@ import numpy as np
 from keras import tree
 
 from keras_fglstm._files import replacing
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.matching import Matcher
+from keras_fglstm.graph.inputs import Inputs, arrays_of
+from keras_fglstm.schema import Schema
+from keras_fglstm.streaming import identity, rows
 from keras_fglstm.streaming.plan import Plan
 
 FORMAT = "keras-fglstm stream"
-VERSION = 1
+VERSION = 2  # version 1 has no `settings` in its header
 SIZES = (1, 8, 64)  # each batch size is compiled once, so a ward's changing census shares a few
 
 Id = int | str
@@ -29,7 +34,8 @@ class Stream:
     """Advance a trained model one step at a time, at a cost that does not grow with the stay.
 
     After each `update`, the result is what `model.predict` gives on that patient's steps so far.
-    The stream copies the weights, so later training does not change it.
+    The stream copies the weights, so later training does not change it. Several threads may
+    share a stream.
 
     A layer of your own that treats each step alone says so with the attribute `per_step = True`.
     One that carries state over time has two methods, written in `keras.ops`:
@@ -43,6 +49,9 @@ class Stream:
     Args:
         model: A Sequential or Functional model, with its preprocessing. Inputs of shape
             `(stays, steps, features)` are series, and those of `(stays, variables)` are static.
+        absent: The model's inputs that named rows lack. They count as never measured.
+        accept_shift: The inputs whose values may lie far outside the training range, or True for
+            all.
 
     Attributes:
         state: Each patient's id, and the one float32 vector that stands for their history.
@@ -59,8 +68,18 @@ class Stream:
         ```
     """
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(
+        self,
+        model: keras.Model,
+        *,
+        absent: Collection[str] = (),
+        accept_shift: bool | Collection[str] = False,
+    ) -> None:
         self._plan = Plan(model)
+        self._inputs = Inputs(self._plan.graph)
+        self._matcher = Matcher(Schema.of(model), absent, accept_shift)
+        self._settings = identity.settings(self._plan.graph)
+        self._lock = threading.Lock()
         self.state: dict[Id, np.ndarray] = {}
 
     def update(self, row: Any, ids: Iterable[Id] | Id | None = None) -> Any:
@@ -71,80 +90,116 @@ class Stream:
 
         Args:
             row: One raw step, `(stays, features)`, NaN where nothing was measured. For a model with
-                static variables, `[row, static]`.
+                static variables, `[row, static]`. A model with a schema also takes a data frame or
+                a dict, by name; a dict may leave out what was not measured. Given a `Cohort`, the
+                stream takes all of its steps.
             ids: A string or an integer for each row. An unknown one starts a stay, and patients
                 who are left out do not advance. Without ids, the rows are patients 0, 1, 2 and so
-                on, and every call needs them all.
+                on, and every call needs them all. A cohort's default is its stay ids.
 
         Returns:
             `(stays, outputs)`. A model with an output at every step gives the latest.
 
         Raises:
             ValueError: For a time that goes backward, a measurement with no time, an infinite
-                value, or a changed static variable that earlier steps have used.
+                value, a changed static variable that earlier steps have used, or what
+                `models.predict` refuses: an unknown name, another window or unit, a gross shift.
         """
-        plan = self._plan
-        arrays = plan.graph.arrays(row, one_step=True)
-        keys = self._keys(ids, len(arrays[0]))
-        old = np.zeros((len(keys), plan.size), "float32")
-        for i, key in enumerate(keys):
-            old[i] = self.state.get(key, 0)
-        *outputs, new = self._advance([*arrays, old])
-        self._check(keys, old, new)
-        self.state.update(zip(keys, map(np.copy, new), strict=True))
-        return tree.pack_sequence_as(plan.graph.outputs, outputs)
+        steps = self._steps(row)
+        ids = row.stay_ids.tolist() if ids is None and isinstance(row, Cohort) else ids
+        with self._lock:
+            keys = self._keys(ids, len(steps[0][0]))
+            state = np.zeros((len(keys), self._plan.size), "float32")
+            for i, key in enumerate(keys):
+                state[i] = self.state.get(key, 0)
+            for arrays in steps:
+                *outputs, new = self._advance([*arrays, state])
+                self._check(keys, state, new)
+                state = new
+            self.state.update(zip(keys, map(np.copy, state), strict=True))
+        return tree.pack_sequence_as(self._plan.graph.outputs, outputs)
+
+    def _steps(self, row: Any) -> list[list[np.ndarray]]:
+        """For each step in `row`, one checked array for each of the model's inputs."""
+        specs, schema = self._inputs.specs, self._matcher.schema
+        if schema.features and not isinstance(row, Cohort):
+            row = rows.by_name(row, schema, specs, self._inputs.keys)
+        if not isinstance(row, Cohort):
+            arrays = self._inputs(row, one_step=True)
+            by_rank = {spec.ndim: array for spec, array in zip(specs, arrays, strict=True)}
+            self._matcher.check_rows(by_rank.get(3), by_rank.get(2))
+            return [arrays]
+        if not row.shape[1]:
+            raise ValueError(f"A cohort needs a step. Received: {row!r}.")
+        arrays = self._inputs(arrays_of(self._matcher(row), specs))
+        return [[a[:, t] if a.ndim > 2 else a for a in arrays] for t in range(row.shape[1])]
 
     def discharge(self, ids: Iterable[Id] | Id) -> None:
         """Forget these patients. Their ids start a new stay if they are used again."""
         keys = _ids(ids)
-        if unknown := [key for key in keys if key not in self.state]:
-            raise ValueError(f"Only a patient in the stream can leave it. Received: ids={unknown}")
-        for key in keys:
-            del self.state[key]
+        with self._lock:
+            if unknown := [key for key in keys if key not in self.state]:
+                raise ValueError(
+                    f"Only a patient in the stream can leave it. Received: ids={unknown}"
+                )
+            for key in keys:
+                del self.state[key]
 
     def reset(self) -> None:
         """Forget all patients."""
-        self.state.clear()
+        with self._lock:
+            self.state.clear()
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write every patient's state to one versioned `.npz` file that holds no pickle."""
-        header = {"format": FORMAT, "version": VERSION, "ids": _ids(self.state)} | self._identity()
-        rows = np.array(list(self.state.values()), "float32").reshape(-1, self._plan.size)
-        with replacing(path) as partial, partial.open("wb") as file:
-            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), "uint8"), state=rows)
+        """Write every patient's state at one moment to a versioned `.npz` file with no pickle."""
+        with self._lock, replacing(path) as partial, partial.open("wb") as file:
+            header = {"format": FORMAT, "version": VERSION, "ids": _ids(self.state)}
+            text = json.dumps(header | self._identity() | {"settings": self._settings})
+            state = np.array(list(self.state.values()), "float32").reshape(-1, self._plan.size)
+            np.savez(file, header=np.frombuffer(text.encode(), "uint8"), state=state)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], model: keras.Model) -> "Stream":
-        """Go on from what `save` wrote. `model` must have the weights that it had then."""
+    def load(
+        cls,
+        path: str | PathLike[str],
+        model: keras.Model,
+        *,
+        absent: Collection[str] = (),
+        accept_shift: bool | Collection[str] = False,
+    ) -> "Stream":
+        """Go on from what `save` wrote. `model` must have the same weights and settings as then."""
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
                 header = json.loads(saved["header"].tobytes())
-                rows = saved["state"] if header["version"] <= VERSION else None
+                state = saved["state"] if header["version"] <= VERSION else None
         except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
             raise ValueError(
                 f"The file is damaged, or Stream.save did not write it ({error}). "
                 f"Received: path={str(path)!r}."
             ) from error
-        if rows is None:
+        if state is None:
             raise ValueError(
                 f"This release reads stream formats up to version {VERSION}. "
                 f"Received: version={header['version']}. Upgrade keras-fglstm."
             )
-        stream = cls(model)
+        stream = cls(model, absent=absent, accept_shift=accept_shift)
         if any(header[name] != value for name, value in stream._identity().items()):
+            changed: str | None = "weights or layers"
+        else:
+            changed = identity.difference(
+                header.get("settings", stream._settings), stream._settings
+            )
+        if changed:
             raise ValueError(
                 "A saved state belongs to the model that made it. Received: a model with other "
-                f"weights or layers than {str(path)!r} had. Load that model, or replay each "
-                "patient's steps through a new Stream."
+                f"{changed} than {str(path)!r} had. Load that model, or replay each patient's "
+                "steps through a new Stream."
             )
-        stream.state = dict(zip(header["ids"], map(np.copy, rows), strict=True))
+        stream.state = dict(zip(header["ids"], map(np.copy, state), strict=True))
         return stream
 
     def _identity(self) -> dict[str, Any]:
-        # Layer names and the order of weights may differ between two copies of one model.
-        digests = (hashlib.sha256(w.astype("<f4").tobytes()).digest() for w in self._plan.weights)
-        weights = hashlib.sha256(b"".join(sorted(digests))).hexdigest()
-        return {"weights": weights, "layout": self._plan.layout}
+        return {"weights": identity.weights_digest(self._plan.weights), "layout": self._plan.layout}
 
     def _keys(self, ids: Iterable[Id] | Id | None, stays: int) -> list[Id]:
         keys: list[Id] = list(range(stays)) if ids is None else _ids(ids)
@@ -162,8 +217,8 @@ class Stream:
         for start in range(0, max(stays, 1), SIZES[-1]):
             count = min(stays - start, SIZES[-1])
             size = next(size for size in SIZES if size >= count)
-            *rows, state = (_padded(array[start : start + count], size) for array in arrays)
-            outputs, state = self._plan(rows, state)
+            *inputs, state = (_padded(array[start : start + count], size) for array in arrays)
+            outputs, state = self._plan(inputs, state)
             results.append([array[:count] for array in (*outputs, state)])
         return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 

@@ -13,6 +13,8 @@ from sklearn.metrics import roc_auc_score
 from keras_fglstm import _checks, models
 from keras_fglstm.batches import Batches
 from keras_fglstm.data import Cohort
+from keras_fglstm.data.splitting import check_apart
+from keras_fglstm.models.callbacks import EPOCHS, Decay
 from keras_fglstm.tuning import spaces
 
 DIVERGED = 0.0  # the score of a trial with no finite predictions; a failure would end the search
@@ -167,7 +169,8 @@ class HyperModel(keras_tuner.HyperModel):
     ) -> None:
         batches = _FullBatches(train, self.batch_size, True, self.static, self.seed)
         options = {"epochs": self.epochs, "verbose": 0, "shuffle": False} | kwargs
-        model.fit(batches, callbacks=[first, *callbacks], **options)
+        schedule = [Decay(EPOCHS)] if self.name == "recommended" else []
+        model.fit(batches, callbacks=[first, *schedule, *callbacks], **options)
 
     def identity(self) -> dict[str, Any]:
         """Everything that a trial's score depends on, with the data as a digest."""
@@ -244,12 +247,7 @@ def _check_pair(train: Cohort, validation: Cohort, static: bool) -> None:
                 f"`train` and `validation` need the same {name}. "
                 f"Received: {getattr(train, name)} and {getattr(validation, name)}"
             )
-    if shared := set(train.patient_ids.tolist()) & set(validation.patient_ids.tolist()):
-        raise ValueError(
-            f"`train` and `validation` must hold different patients. Received: {len(shared)} "
-            f"patient ids in both, such as {min(shared)!r}. Divide one cohort with split(), or "
-            "give each Cohort its patient_ids."
-        )
+    check_apart(train.patient_ids, validation.patient_ids)
 
 
 def _canonical(values: Any) -> bytes:

@@ -11,8 +11,10 @@ from typing import Any
 import keras_tuner
 
 from keras_fglstm import _checks, models
+from keras_fglstm.models.paper import RATES
 
 NAMES = ("recommended", *models.PAPER_MODELS, *models.ABLATIONS)
+_RATES = ("dropout", *RATES)
 _RATE = (0.0, 0.99)  # Table S3 keeps 0.01 to 1
 
 
@@ -87,7 +89,7 @@ def hyperparameters(
 
 
 def _declare(hp: keras_tuner.HyperParameters, key: str, values: Any, default: float) -> None:
-    whole = isinstance(default, int) and not key.endswith("out")
+    whole = isinstance(default, int) and key not in _RATES
     ranged = isinstance(values, tuple)
     log = ranged and values[2:] == ("log",)
     given = list(values[: 2 if log else None]) if isinstance(values, tuple | list) else [values]
@@ -103,7 +105,7 @@ def _declare(hp: keras_tuner.HyperParameters, key: str, values: Any, default: fl
             "of choices, (low, high), or (low, high, 'log') with low above 0. "
             f"Received: {key}={values!r}"
         )
-    if key.endswith("out"):
+    if key in _RATES:
         _checks.rate(key, max(given))
     given = [int(v) if whole else float(v) for v in given]
     if ranged:

@@ -8,7 +8,9 @@ from matplotlib.colors import to_hex
 
 import keras_fglstm as fg
 from keras_fglstm import explain
+from keras_fglstm.data import simulate
 from keras_fglstm.explain.plots import BLUE, RED
+from keras_fglstm.models import paper_model
 
 X = np.array([[1, np.nan, 5], [2, 7, np.nan], [3, np.nan, 5]])
 A = np.array([[0.1, 0, -0.4], [-0.1, 0.01, 0], [0.1, 0, 0.2]])
@@ -74,3 +76,29 @@ def test_bad_input_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             draw()
+
+
+def test_plots_label_themselves_from_the_models_schema():
+    cohort = simulate(20, steps=4, features=3, hours=2)
+    model = explain.additive_model(cohort, cohort.static, units_per_group=1)
+    shuffled = cohort.with_columns(cohort.x[..., ::-1], cohort.features[::-1])
+    found = explain.attribute(model, shuffled[:3])
+    np.testing.assert_array_equal(found.values[0], explain.attribute(model, cohort[:3]).values[0])
+    for result in (found, explain.contributions(model, shuffled)):
+        assert (result.features, result.static_features) == (
+            cohort.features,
+            cohort.static_features,
+        )
+    for given in (found, found.values):
+        labels = explain.plot_importance(given).axes[0].get_yticklabels()
+        assert {label.get_text() for label in labels} == {*cohort.features, *cohort.static_features}
+    for stay in (cohort.x[1], shuffled[1]):
+        ax = explain.plot_attributions(stay, found.values[0][1], show=["trend"]).axes[0]
+        steps = np.flatnonzero(~np.isnan(cohort.x[1, :, 0]))
+        assert (ax.get_ylabel(), ax.get_xlabel()) == ("trend", "Hours")
+        np.testing.assert_allclose(ax.lines[0].get_xydata().T, [steps / 2, cohort.x[1, steps, 0]])
+    moved = explain.plot_importance(found.values[0][..., ::-1]).axes[0].get_yticklabels()
+    assert {label.get_text() for label in moved} == {"Feature 0", "Feature 1", "Feature 2"}
+    ax = explain.plot_decay(paper_model("grud", cohort, units=2)).axes[0]
+    assert {text.get_text() for text in ax.get_legend().get_texts()} == {*cohort.features}
+    assert ax.get_xlabel().startswith("Hours")

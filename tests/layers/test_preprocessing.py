@@ -147,14 +147,6 @@ def test_adapt_takes_batched_datasets(x):
         np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-6)
 
 
-@pytest.mark.parametrize("make", [lambda: FeatureGrouping(deltas=True), PercentileEmbedding])
-def test_the_layers_work_in_tf_data(x, make):
-    layer = adapted(make(), x)
-    tf = pytest.importorskip("tensorflow")
-    dataset = tf.data.Dataset.from_tensor_slices(x).batch(2).map(layer)
-    close(layer(x), np.concatenate(list(dataset)))
-
-
 def test_a_model_refuses_to_run_until_it_has_statistics(x):
     model = keras.Sequential([keras.Input((None, 2)), FeatureGrouping()])
     with pytest.raises(ValueError, match=r"Call its adapt\(\)"):

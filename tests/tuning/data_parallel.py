@@ -28,7 +28,7 @@ else:
         return len(getattr(weight.value, "values", [weight]))
 
 
-from keras_fglstm import FGLSTM, GRUD, FeatureGrouping
+from keras_fglstm import FGLSTM, GRUD, FeatureGrouping, MeanLogit, TargetLoss, models
 from keras_fglstm.batches import Batches
 from keras_fglstm.data import simulate
 
@@ -40,12 +40,16 @@ def train(cohort):
     series = keras.Input((None, 3))
     x = grouping(series)
     x = keras.layers.Concatenate()([FGLSTM(2, groups=3)(x), GRUD(3)(x)])
-    model = keras.Model(series, keras.layers.Dense(1, activation="sigmoid")(x))
+    model = keras.Model(series, keras.ops.sigmoid(MeanLogit()(keras.layers.Dense(2)(x))))
     # Unlike Adam, plain descent shows a gradient that was summed instead of averaged.
-    model.compile(keras.optimizers.SGD(0.5), "binary_crossentropy")
+    model.compile(keras.optimizers.SGD(0.5), TargetLoss())
     before = model.get_weights()
     model.fit(Batches(cohort, 16), epochs=2, shuffle=False, verbose=0)
-    return model, before, model.predict(Batches(cohort, 16), verbose=0)
+    if keras.backend.backend() == "tensorflow":  # JAX refuses a batch that does not divide evenly
+        for stays in (17, 19):
+            model.fit(Batches(cohort[:stays], 16), shuffle=False, verbose=0)
+    model = models.train(cohort[:19], model=model, epochs=2, batch_size=16, verbose=False)
+    return model, before, models.predict(model, cohort[:19])
 
 
 def distance(a, b):

@@ -14,6 +14,7 @@ from keras_fglstm.data.databases.sql import literal
 from keras_fglstm.data.layout import HORIZON_HOURS, WINDOW_MINUTES, Layout
 from keras_fglstm.data.splitting import split_names
 from keras_fglstm.data.windows import MAX_GB, MICROSECONDS, Windows
+from keras_fglstm.schema import Schema
 
 SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
 YEAR = 365.25 * 24 * MICROSECONDS
@@ -27,7 +28,7 @@ def load_meds(
     *,
     features: Sequence[str] | int | None = None,
     summed: Collection[str] = (),
-    like: Cohort | None = None,
+    like: Any = None,
     max_gb: float = MAX_GB,
 ) -> Cohort:
     """Load a MEDS dataset. Each label is a stay, which ends at its `prediction_time`.
@@ -45,7 +46,7 @@ def load_meds(
             code that has a numeric value. An event with no value counts as 1 if its code is
             named here and never has one.
         summed: Codes to add up in a window instead of averaging.
-        like: The training cohort, when loading stays to predict.
+        like: For stays to predict, the model, its file or its training cohort.
         max_gb: The largest tensor to make.
 
     Returns:
@@ -56,7 +57,7 @@ def load_meds(
     most, names = (features, None) if isinstance(features, int) else (None, features)
     if most is not None and most < 1:
         raise ValueError(f"A cohort needs at least one feature. Received: features={most}.")
-    layout = Layout.of(like, names, window_minutes, horizon_hours, summed, max_gb)
+    layout = Layout.of(like, names, window_minutes, horizon_hours, summed, max_gb, markers=True)
     return read(folder, labels, layout, most)
 
 
@@ -177,9 +178,7 @@ def _windows(db: Pipeline, layout: Layout, most: int | None) -> tuple[Windows, l
     numeric = {code for code, count in valued.items() if count}
     if (like := layout.like) is not None:
         # A code whose values the training cohort read does not turn into a count here.
-        for x in like.chunks():
-            columns = np.flatnonzero(((x != 1) & ~np.isnan(x)).any(axis=(0, 1)))
-            numeric |= {like.features[i] for i in columns} - set(like.summed)
+        numeric |= {*like.features} - {*like.markers, *like.summed}
     bare = [np.nan if code in numeric else 1.0 for code in features]
     codes = db.put({"code": features, "feature": np.arange(len(features)), "bare": np.array(bare)})
     rows = f"""SELECT stay, hours, feature, coalesce(value, bare) AS value
@@ -189,7 +188,7 @@ def _windows(db: Pipeline, layout: Layout, most: int | None) -> tuple[Windows, l
 
 
 def _static(
-    db: Pipeline, stays: int, like: Cohort | None, max_gb: float
+    db: Pipeline, stays: int, like: Schema | None, max_gb: float
 ) -> tuple[list[str], np.ndarray]:
     """A static code is its value if it has one, and otherwise 1 or 0."""
     db.execute(
@@ -207,9 +206,8 @@ def _static(
             f"limit. Received: {len(names)} codes with no time, max_gb={max_gb}. Raise max_gb."
         )
     numeric = {name for (name,) in db.rows("SELECT DISTINCT name FROM static WHERE value NOTNULL")}
-    if like is not None and like.static is not None and len(like):
-        flags = np.isin(like.static, (0, 1)).all(axis=0)
-        numeric = {names[i] for i in np.flatnonzero(~flags)}
+    if like is not None:
+        numeric = {*names} - {*like.markers}
     matrix = np.tile(np.array([np.nan if n in numeric else 0 for n in names], "f4"), (stays, 1))
     if names:
         columns = db.put({"name": names, "position": np.arange(len(names))})

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.databases.pipeline import Pipeline
 from keras_fglstm.data.tables import cells, files, unused
 from keras_fglstm.data.tables.numbers import NumberReader
 from keras_fglstm.data.tables.sheet import Report, Sheet
 from keras_fglstm.data.tables.stays import read_ids
 from keras_fglstm.data.tables.times import ELAPSED, read_times
+from keras_fglstm.schema import Schema
 
 CATEGORICAL = "categorical_value"
 VALUES = ("boolean_value", "integer_value", "float_value", CATEGORICAL)
@@ -24,7 +24,7 @@ def shards(folder: str | os.PathLike[str]) -> list[str]:
     return [path for path in found if path.endswith(".parquet")] or found
 
 
-def read(db: Pipeline, labels: Any, like: Cohort | None) -> dict[str, Any]:
+def read(db: Pipeline, labels: Any, like: Schema | None) -> dict[str, Any]:
     """Make the table `labels` of `patient`, `cutoff` and `y`. Returns arguments of `Cohort`."""
     if isinstance(labels, str | os.PathLike) and Path(labels).expanduser().is_dir():
         labels = shards(labels)
@@ -68,7 +68,7 @@ def read(db: Pipeline, labels: Any, like: Cohort | None) -> dict[str, Any]:
     return {"label_names": filled, "classes": classes}
 
 
-def _values(sheet: Sheet, name: str, like: Cohort | None) -> tuple[np.ndarray, list[str]]:
+def _values(sheet: Sheet, name: str, like: Schema | None) -> tuple[np.ndarray, list[str]]:
     """Each row's label, and for a categorical one the classes that its numbers stand for."""
     missing = sheet.options.missing_codes(name)
     if name != CATEGORICAL:

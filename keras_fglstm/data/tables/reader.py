@@ -227,9 +227,8 @@ class _Reader:
         lacking, like = request.lacking(there), self._layout.like
         if any(table.long for table in self._events):
             # A long table may lack a feature, but not make up for a wide table's column.
-            tables = like.roles.values() if like is not None else ()
-            wide = {n for table in tables for n, role in table.items() if role.endswith("feature")}
-            wide = set() if all(table.long for table in self._events) else wide
+            only_long = all(table.long for table in self._events)
+            wide = set() if like is None or only_long else {*like.wide}
             lacking = [name for name in lacking if {name, name.partition("=")[0]} & wide]
         unused.check_absent(lacking, there, self._event_sheets, "features")
         measured = [name for name in there if any(s.events for s in features.variables[name])]

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
-from keras import ops, tree
+from keras import tree
 
 
 class Node(NamedTuple):
@@ -90,44 +89,3 @@ class Graph:
 
         clone = keras.models.clone_model(bare, stand_ins, lambda same: same, call)
         return tree.pack_sequence_as(ends(model)[1], substitute(clone.outputs, known))
-
-    def arrays(self, given: Any, one_step: bool = False) -> list[np.ndarray]:
-        """Check a user's input against the model's, and return one array for each."""
-        wanted = tree.flatten(self.inputs)
-        free = (None,) if one_step else (None, None)  # a model that needs one length says so itself
-        shapes = [(*free, *x.shape[2:]) if x.ndim > 2 else x.shape for x in wanted]
-        names = [x.name for x in wanted]
-        if isinstance(given, dict):
-            keys = sorted(self.inputs) if isinstance(self.inputs, dict) else names
-            parts = [given[key] for key in keys if key in given]
-        elif isinstance(given, list | tuple) and (wanted[1:] or np.ndim(given) > len(shapes[0])):
-            parts = list(given)
-        else:
-            parts = [given]
-        if len(parts) != len(wanted):
-            raise ValueError(
-                f"The model has the inputs {names}. Received: {len(parts)} of them. "
-                "Pass one array for each, in a list as for predict()."
-            )
-        arrays = []
-        for part, x, shape in zip(parts, wanted, shapes, strict=True):
-            array = np.asarray(ops.convert_to_numpy(part) if ops.is_tensor(part) else part, x.dtype)
-            pairs = zip(shape[1:], array.shape[1:], strict=False)
-            if array.ndim != len(shape) or any(a not in (None, b) for a, b in pairs):
-                needed = ", ".join(["stays", *(str(n or "steps") for n in shape[1:])])
-                raise ValueError(
-                    f"The input {x.name!r} needs the shape ({needed}). "
-                    f"Received: shape {array.shape}. For one stay, add an axis with [None]."
-                )
-            if np.isinf(array).any():
-                raise ValueError(
-                    "Values must be finite, with NaN where nothing was measured. Received: an "
-                    f"infinite value at {np.argwhere(np.isinf(array))[0].tolist()} of {x.name!r}"
-                )
-            arrays.append(array)
-        if len({len(array) for array in arrays}) > 1:
-            raise ValueError(
-                "Every input needs one row for each stay. "
-                f"Received: shapes {[array.shape for array in arrays]}"
-            )
-        return arrays

@@ -100,7 +100,7 @@ def test_the_example_predicts_a_set_with_no_outcomes(challenge_dir, tmp_path):
         for record in records:
             shutil.copy(record, tmp_path / f"set-{letter}")
     shutil.copy(challenge_dir / "Outcomes-a.txt", tmp_path)
-    script = Path(__file__).parents[1] / "examples" / "physionet2012.py"
+    script = Path(__file__).parents[2] / "examples" / "physionet2012.py"
     options = ["--train", "a", "--test", "c", "--model", "best", "boosting", "--epochs", "1"]
     command = [sys.executable, script, "--data", tmp_path, "--out", tmp_path / "out", *options]
     result = subprocess.run(command, capture_output=True, text=True)

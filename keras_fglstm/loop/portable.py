@@ -14,21 +14,30 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops, tree
 
-from keras_fglstm import _backend as backend
-from keras_fglstm._backend import Tensor
+from keras_fglstm.loop import arithmetic
+from keras_fglstm.loop.backend import Tensor, backend
 
 EAGER_VALUES = 30_000_000  # states over all steps, above which PyTorch recomputes to save memory
 
 
 class Job(NamedTuple):
-    """One independent recurrence. Each field is a tuple of tensors."""
+    """One independent recurrence. Each field is a tuple of tensors.
 
-    weights: tuple  # the same at every step; may be nested
+    Attributes:
+        weights: The same at every step. They may be nested.
+        states: What one step hands to the next.
+        inputs: Each is `(steps, ...)`.
+        constants: Like `weights`, but never differentiated: a dropout mask, say.
+        step_constants: Like `inputs`, but never differentiated: each step's time, say.
+        ends: Empty, or one int32 tensor with the step from which on a state's value is held.
+    """
+
+    weights: tuple
     states: tuple
-    inputs: tuple  # (steps, ...)
-    noise: tuple = ()  # like `weights`, but never differentiated
-    ticks: tuple = ()  # like `inputs`, but never differentiated
-    ends: tuple = ()  # empty, or one int32 tensor: the step from which on a state's value is held
+    inputs: tuple
+    constants: tuple = ()
+    step_constants: tuple = ()
+    ends: tuple = ()
 
 
 # Takes a job cut down to one step, and returns the new states. Equal steps share compiled code.
@@ -61,7 +70,7 @@ def scan(
     plan, first = _Plan(step, record), jobs[0].inputs[0]
     if unroll or first.shape[0] == 1:
         return tuple(_advance(plan, job, 0) for job in jobs)
-    if not backend.COMPILES:
+    if not backend.compiles:
         return tuple(_eager(plan, job) for job in jobs)
     if backend.exporting():
         return tuple(_forward(plan, job)[0] for job in jobs)
@@ -69,10 +78,10 @@ def scan(
     # Longer blocks keep fewer states and add up weight gradients less often, but compile slower.
     if (
         sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights))
-        > backend.MANY_WEIGHTS
+        > backend.many_weights
     ):
         plan = plan._replace(block=4 if training and first.shape[-1] == 1 else 2)
-    steps, size = ops.shape(first)[0], backend.capacity(first, plan.block)
+    steps, size = ops.shape(first)[0], _capacity(first, plan.block)
     padded = not (isinstance(size, int) and size == steps)
     results = backend.with_gradient(
         lambda jobs, keep: _forward_all(plan._replace(keep=keep), jobs),
@@ -83,10 +92,25 @@ def scan(
     return tuple((states, tuple(r[:steps] for r in recorded)) for states, recorded in results)
 
 
+def _capacity(sequence: Tensor, multiple: int) -> Tensor:
+    """The length to pad `sequence`'s first axis to.
+
+    XLA compiles once a shape, so lengths that may vary from call to call share powers of two.
+    """
+    length = ops.shape(sequence)[0]
+    if not backend.length_varies(sequence):
+        return length + -length % multiple
+    if isinstance(length, int):
+        return max(64, 1 << (length - 1).bit_length())
+    sizes = ops.convert_to_tensor([64 << i for i in range(24)], "int32")
+    return sizes[ops.sum(ops.cast(sizes < length, "int32"))]
+
+
 def _along(function: Callable[[Any], Any], job: Job) -> Job:
     """Apply `function` to everything in `job` that has a time axis."""
     return job._replace(
-        inputs=tuple(map(function, job.inputs)), ticks=tuple(map(function, job.ticks))
+        inputs=tuple(map(function, job.inputs)),
+        step_constants=tuple(map(function, job.step_constants)),
     )
 
 
@@ -106,7 +130,7 @@ def _advance(plan: _Plan, job: Job, start: Tensor) -> tuple[tuple, tuple]:
         if job.ends:
             ends = job.ends * (len(states) // len(job.ends))
             triples = zip(ends, new, states, strict=True)
-            new = tuple(backend.select(end > start + t, n, s) for end, n, s in triples)
+            new = tuple(arithmetic.select(end > start + t, n, s) for end, n, s in triples)
         states = new
         history.append(states[: plan.record])
     return states, tuple(ops.stack(list(h)) for h in zip(*history, strict=True))
@@ -216,6 +240,9 @@ def _backward_all(plan: _Plan, jobs: tuple, kept: tuple, upstream: tuple) -> tup
 
 
 def _gradient(plan: _Plan, jobs: tuple, kept: tuple, upstream: tuple) -> tuple:
-    found = _backward_all(plan, jobs, kept, upstream)
-    blank = tree.map_structure(lambda _: None, jobs)
-    return tuple(Job(*some, *job[3:]) for some, job in zip(found, blank, strict=True))
+    gradients = _backward_all(plan, jobs, kept, upstream)
+    blanks = tree.map_structure(lambda _: None, jobs)
+    return tuple(
+        blank._replace(weights=weights, states=states, inputs=inputs)
+        for (weights, states, inputs), blank in zip(gradients, blanks, strict=True)
+    )

@@ -1,22 +1,16 @@
-"""Ready-made models: those of the FG-LSTM paper, and the one we recommend."""
+"""The models of the FG-LSTM paper."""
 
 import dataclasses
 from typing import Any
 
 import keras
-import numpy as np
-from keras import ops
 
 from keras_fglstm import _checks
-from keras_fglstm._backend import Tensor
-from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.layers.grud import GRUD
+from keras_fglstm.models.building import compiled, static_input
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
-from keras_fglstm.preprocessing.static import StaticFeatures
-from keras_fglstm.preprocessing.statistics import chunks
-from keras_fglstm.preprocessing.summaries import Summaries, Winsorize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,8 +48,21 @@ class Settings:
     embedding_size: int = 126
 
 
+RATES = (
+    "input_dropout",
+    "hidden_dropout",
+    "projection_dropout",
+    "variational_input_dropout",
+    "variational_output_dropout",
+    "recurrent_dropout",
+    "zoneout",
+)
+
+
 def _column(units: int, projection: int, rate: float, clip: float, *keep: float) -> Settings:
-    return Settings(units, projection, rate, clip, *(round(1 - p, 6) for p in keep))  # type: ignore[arg-type]
+    """One column of Table S4, with its keep probabilities in the order of `RATES`."""
+    rates: dict[str, Any] = {name: round(1 - p, 6) for name, p in zip(RATES, keep, strict=True)}
+    return Settings(units, projection, rate, clip, **rates)
 
 
 # fmt: off
@@ -104,7 +111,8 @@ def paper_model(
 
     Args:
         name: One of `PAPER_MODELS` or `ABLATIONS`.
-        x_train: The training stays' raw series, or anything else that `adapt` takes.
+        x_train: The training `Cohort`, whose schema the model keeps, or anything else that `adapt`
+            takes.
         static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`,
             and they join before the projection.
         outputs: The number of labels. Each has its own sigmoid.
@@ -114,9 +122,8 @@ def paper_model(
         A model from raw input to risks, `(stays, outputs)`, that reports the metric `auroc`.
     """
     s = dataclasses.replace(paper_settings(name), **settings)
-    for field, value in vars(s).items():
-        if field.endswith("out"):
-            _checks.rate(field, value)
+    for field in RATES:
+        _checks.rate(field, getattr(s, field))
     first: PercentileEmbedding | FeatureGrouping
     if name.startswith("percentile"):
         first = PercentileEmbedding(s.buckets, s.embedding_size, **_MODELS[name][1])
@@ -126,7 +133,7 @@ def paper_model(
     inputs = [keras.Input((None, first.width), name="series")]
     x = first(inputs[0])
 
-    noise = {
+    noise: dict[str, Any] = {
         "dropout": s.variational_input_dropout,
         "output_dropout": s.variational_output_dropout,
         "recurrent_dropout": s.recurrent_dropout,
@@ -140,7 +147,7 @@ def paper_model(
         x = FGLSTM(s.units, groups, **noise)(keras.layers.Dropout(s.input_dropout)(x))
     x = keras.layers.Dropout(s.hidden_dropout)(x)
     if static is not None:
-        x = keras.layers.Concatenate()([x, _static_input(static, inputs)])
+        x = keras.layers.Concatenate()([x, static_input(static, x_train, inputs)])
     if s.projection:
         x = keras.layers.Dense(s.projection)(x)
         if name == "grud":
@@ -149,105 +156,4 @@ def paper_model(
     outputs = _checks.positive_integer("outputs", outputs)
     risk = keras.layers.Dense(outputs, activation="sigmoid", dtype="float32", name="risk")(x)
     optimizer = keras.optimizers.Adam if name == "grud" else keras.optimizers.Adagrad
-    return _compiled(name, inputs, risk, optimizer(s.learning_rate, global_clipnorm=s.clipnorm))
-
-
-def recommended(
-    x_train: Any,
-    static: Any = None,
-    *,
-    pairs: int = 2,
-    units: int = 8,
-    dropout: float = 0.3,
-    sparsity: float = 1.0,
-    learning_rate: float = 2e-3,
-) -> keras.Model:
-    """Build our best model for a binary outcome, adapted and compiled.
-
-    It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
-    head, and a sparse network on `Summaries` of each feature. It reads only the past.
-
-    The learning rate falls to almost 0 over 15 epochs of batches of 64, so fit it that way. More
-    epochs change little.
-
-    Args:
-        x_train: The training stays' raw series, as an array or a `Cohort`.
-        static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`.
-        pairs: How many of each network. Training time grows in proportion.
-        units: The FG-LSTM's units for each feature.
-        dropout: The rate on its output.
-        sparsity: A factor on the L1 penalties, which already shrink as the cohort grows.
-        learning_rate: AdamW's rate at the start.
-
-    Returns:
-        A model from raw input to a risk, `(stays, 1)`, that reports the metric `auroc`.
-
-    Example:
-        ```python
-        model = recommended(train.x, train.static)
-        model.fit([train.x, train.static], train.y, batch_size=64, epochs=15)
-        ```
-    """
-    trim, grouping, summaries = Winsorize(), FeatureGrouping(), Summaries()
-    scale = StaticFeatures(indicators=False, clip=5.0)
-    trim.adapt(x_train)
-    grouping.adapt(trim(x) for x in chunks(x_train))
-    summaries.build((None, None, trim.width))
-    summaries.set_weights(grouping.get_weights())
-    table = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in chunks(x_train)])
-    scale.adapt(table)
-
-    inputs = [keras.Input((None, trim.width), name="series")]
-    statics = [] if static is None else [_static_input(static, inputs)]
-    trimmed = trim(inputs[0])
-    grouped, tabular = grouping(trimmed), _joined([scale(summaries(trimmed)), *statics])
-    # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
-    penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / len(table) ** 0.5
-    logits = []
-    for _ in range(pairs):
-        recurrent = FGLSTM(units, trim.features, output_dropout=dropout)(grouped)
-        logits.append(_head(_joined([recurrent, *statics]), 0.006 * penalty, 0.2))
-        logits.append(_head(keras.layers.Dropout(0.1)(_bent(tabular)), 0.03 * penalty, 0.1))
-    logit = MeanLogit(dtype="float32")(_joined(logits))
-    risk = keras.layers.Activation("sigmoid", dtype="float32", name="risk")(logit)
-    updates = max(15 * len(table) // 64, 300)
-    schedule = keras.optimizers.schedules.CosineDecay(learning_rate, updates, alpha=0.01)
-    optimizer = keras.optimizers.AdamW(schedule, weight_decay=0.1)
-    return _compiled("recommended", inputs, risk, optimizer)
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return keras.layers.Concatenate()(parts) if parts[1:] else parts[0]
-
-
-def _bent(x: Tensor) -> Tensor:
-    """Pass each column through a learned piecewise-linear curve, which starts out straight."""
-    width, normal = x.shape[-1], keras.initializers.RandomNormal
-    hinges = keras.layers.EinsumDense(
-        "bw,hw->bhw", (4, width), "relu", "hw", normal(stddev=3.0), normal(stddev=2.0)
-    )(x)
-    return x + keras.layers.EinsumDense("bhw,hw->bw", width, kernel_initializer="zeros")(hinges)
-
-
-def _head(x: Tensor, penalty: float, dropout: float) -> Tensor:
-    small = keras.initializers.VarianceScaling(0.25)
-    x = keras.layers.Dense(
-        64, kernel_initializer=small, kernel_regularizer=keras.regularizers.L1(penalty)
-    )(x)
-    x = ops.gelu(x, approximate=True)  # ONNX's converter cannot write the exact one
-    return keras.layers.Dense(1)(keras.layers.Dropout(dropout)(x))
-
-
-def _static_input(static: Any, inputs: list[Tensor]) -> Tensor:
-    """Add an input for the static variables to `inputs`, and return them standardized."""
-    layer = StaticFeatures()
-    layer.adapt(static)
-    inputs.append(keras.Input(np.shape(static)[1:], name="static"))
-    return layer(inputs[-1])
-
-
-def _compiled(name: str, inputs: list[Tensor], risk: Tensor, optimizer: Any) -> keras.Model:
-    model = keras.Model(inputs if inputs[1:] else inputs[0], risk, name=name)
-    auroc = keras.metrics.AUC(num_thresholds=1000, name="auroc")
-    model.compile(optimizer, "binary_crossentropy", metrics=[auroc])
-    return model
+    return compiled(name, inputs, risk, optimizer(s.learning_rate, global_clipnorm=s.clipnorm))

@@ -1,0 +1,1 @@
+"""Follow a model's calls, and ask what each of them is."""

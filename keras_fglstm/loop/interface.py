@@ -1,0 +1,110 @@
+"""What differs between backends. It holds no equations."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+from keras import ops
+
+Tensor: TypeAlias = Any
+
+
+class Backend:
+    """The answers of a backend that runs each operation as Python reaches it.
+
+    Attributes:
+        compiles: Whether `compiled` compiles. Only then are the methods for loops needed.
+        shard: How many state values one loop should hold, to fit the cache.
+        many_weights: The number of weights from which it pays to take steps in blocks.
+    """
+
+    compiles = False
+    shard = many_weights = 0
+
+    def is_traced(self, value: Any) -> bool:
+        """Whether `value` stands for numbers that are not known yet."""
+        return False
+
+    def exporting(self) -> bool:
+        """Whether a converter is tracing the model. None reads XLA calls or custom gradients.
+
+        Keras has no flag for this, so the callers tell: `Model.export` or one of the converters.
+        """
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        return any(
+            name.startswith(("tf2onnx", "tensorflow.lite"))
+            or (name.startswith("keras.") and ".export" in name)
+            for name in modules
+        )
+
+    def on_cpu(self) -> bool:
+        """Whether the loops will run compiled on a CPU, which their sizes are tuned for."""
+        return False
+
+    def lanes(self) -> int:
+        """How many independent loops run at once."""
+        return 1
+
+    def compiled(self, function: Callable, xla: bool = True) -> Callable:
+        """Compile `function(settings, *tensors)` once for each hashable `settings` and shape.
+
+        The result is shared by every layer in the process. `xla=False` gives a TensorFlow graph,
+        whose independent calls run side by side.
+        """
+        return function
+
+    def with_width(self, x: Tensor, rank: int, width: int) -> Tensor:
+        """`x`, with a check at run time if a traced function does not know its width."""
+        return x
+
+    def was_restored(self, variable: keras.Variable) -> bool:
+        """Whether the backend's own checkpoints gave `variable` a value other than zero."""
+        return False
+
+    def sum_over_devices(self, x: Tensor) -> Tensor:
+        """The sum of a number of which each device has its own, from its share of a batch."""
+        return x
+
+    def in_tf_data(self, value: Any) -> bool:
+        """Whether `value` is an element of a `tf.data` pipeline."""
+        tensorflow = sys.modules.get("tensorflow")
+        return tensorflow is not None and tensorflow.is_symbolic_tensor(value)
+
+    def call_in_tf_data(self, call: Callable, inputs: Tensor) -> Tensor:
+        """Call a layer on such an element."""
+        tensorflow = sys.modules["tensorflow"]
+        spec = call(keras.KerasTensor(tuple(inputs.shape)))
+        outputs = tensorflow.numpy_function(
+            lambda x: ops.convert_to_numpy(call(x)), [inputs], spec.dtype
+        )
+        return tensorflow.ensure_shape(outputs, spec.shape)
+
+    def length_varies(self, sequence: Tensor) -> bool:
+        """Whether one compiled loop may meet other lengths of `sequence`'s first axis."""
+        raise NotImplementedError
+
+    def new_buffer(self, length: Tensor, like: Tensor) -> Any:
+        """Room for `length` tensors shaped as `like`, which are zero until written."""
+        raise NotImplementedError
+
+    def write(self, buffer: Any, index: Tensor, value: Tensor) -> Any:
+        raise NotImplementedError
+
+    def finish(self, buffer: Any) -> Tensor:
+        raise NotImplementedError
+
+    def read(self, tensor: Tensor, index: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def with_gradient(
+        self, forward: Callable, backward: Callable, inputs: Any, training: bool
+    ) -> Any:
+        """Return the outputs of `forward`, differentiated by `backward`.
+
+        `forward(inputs, keep)` gives `(outputs, kept)`, and `backward(inputs, kept, upstream)`
+        gives the gradient of `inputs`. `ops.custom_gradient` cannot skip the keeping when nothing
+        needs it.
+        """
+        raise NotImplementedError

@@ -1,0 +1,30 @@
+"""What the builders of models share."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.models.targets import Target
+from keras_fglstm.preprocessing.static import StaticFeatures
+from keras_fglstm.preprocessing.statistics import cohort_of
+
+
+def static_input(static: Any, x_train: Any, inputs: list[Tensor]) -> Tensor:
+    """Add an input for the static variables to `inputs`, and return them standardized."""
+    layer, cohort = StaticFeatures(), cohort_of(x_train)
+    own = None if cohort is None or cohort_of(static) else cohort.static
+    if own is not None and np.array_equal(own, np.asarray(static, "float32"), equal_nan=True):
+        static = cohort  # which has their names
+    layer.adapt(static)
+    inputs.append(keras.Input((layer.width,), name="static"))
+    return layer(inputs[-1])
+
+
+def compiled(
+    name: str, inputs: list[Tensor], output: Tensor, optimizer: Any, target: Target | None = None
+) -> keras.Model:
+    model = keras.Model(inputs if inputs[1:] else inputs[0], output, name=name)
+    (target or Target()).compile(model, optimizer)
+    return model

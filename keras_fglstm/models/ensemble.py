@@ -1,0 +1,118 @@
+"""The model that we recommend."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fglstm import _checks
+from keras_fglstm.layers.ensemble import MeanLogit
+from keras_fglstm.layers.fglstm import FGLSTM
+from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.models.building import compiled, static_input
+from keras_fglstm.models.targets import Target
+from keras_fglstm.preprocessing.grouping import FeatureGrouping
+from keras_fglstm.preprocessing.static import StaticFeatures
+from keras_fglstm.preprocessing.statistics import chunks, cohort_of, observe
+from keras_fglstm.preprocessing.summaries import Summaries
+from keras_fglstm.preprocessing.winsorize import Winsorize
+
+
+def recommended(
+    x_train: Any,
+    static: Any = None,
+    *,
+    pairs: int = 2,
+    units: int = 8,
+    dropout: float = 0.3,
+    sparsity: float = 1.0,
+    learning_rate: float = 2e-3,
+) -> keras.Model:
+    """Build the model that `train` trains, for a binary outcome, adapted and compiled.
+
+    It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
+    head, and a sparse network on `Summaries` of each feature. It reads only the past. Call this to
+    change its settings, and pass the result to `train` as `model`, or to `fit`.
+
+    Args:
+        x_train: The training `Cohort`, whose schema the model keeps, or its raw series.
+        static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`.
+        pairs: How many of each network. Training time grows in proportion.
+        units: The FG-LSTM's units for each feature.
+        dropout: The rate on its output.
+        sparsity: A factor on the L1 penalties, which already shrink as the cohort grows.
+        learning_rate: AdamW's rate. It is constant in `fit`, and `train` lowers it from there.
+
+    Returns:
+        A model from raw input to a risk, `(stays, 1)`, that reports the metric `auroc`.
+
+    Example:
+        ```python
+        model = models.train(train, model=models.recommended(train, train.static, units=16))
+        ```
+    """
+    return build(x_train, static, Target(), pairs, units, dropout, sparsity, learning_rate)
+
+
+def build(
+    x_train: Any,
+    static: Any,
+    target: Target,
+    pairs: int,
+    units: int,
+    dropout: float,
+    sparsity: float,
+    learning_rate: float,
+) -> keras.Model:
+    """`recommended`, for any target."""
+    trim, grouping, summaries = Winsorize(), FeatureGrouping(), Summaries()
+    scale = StaticFeatures(indicators=False, clip=5.0)
+    observed = observe(x_train, None)
+    trim.adapt(observed)
+    values = [v.clip(*limits) for v, limits in zip(observed.values, trim.visible().T, strict=True)]
+    grouping.adapt(observed._replace(values=values, schema=None))
+    summaries.build((None, None, trim.width))
+    summaries.set_weights(grouping.get_weights())
+    stays = chunks(cohort_of(x_train) or x_train)
+    table = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in stays])
+    scale.adapt(table)
+
+    inputs = [keras.Input((None, trim.width), name="series")]
+    statics = [] if static is None else [static_input(static, x_train, inputs)]
+    trimmed = trim(inputs[0])
+    grouped, tabular = grouping(trimmed), _joined([scale(summaries(trimmed)), *statics])
+    # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
+    penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / len(table) ** 0.5
+    logits = []
+    for _ in range(pairs):
+        recurrent = FGLSTM(units, trim.features, output_dropout=dropout)(grouped)
+        logits.append(_head(_joined([recurrent, *statics]), target, 0.006 * penalty, 0.2))
+        bent = keras.layers.Dropout(0.1)(_bent(tabular))
+        logits.append(_head(bent, target, 0.03 * penalty, 0.1))
+    logit = MeanLogit(target.outputs, target.kind, dtype="float32")(_joined(logits))
+    optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=0.1)
+    return compiled("recommended", inputs, target.last_layer()(logit), optimizer, target)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return keras.layers.Concatenate()(parts) if parts[1:] else parts[0]
+
+
+def _bent(x: Tensor) -> Tensor:
+    """Pass each column through a learned piecewise-linear curve, which starts out straight."""
+    width, normal = x.shape[-1], keras.initializers.RandomNormal
+    hinges = keras.layers.EinsumDense(
+        "bw,hw->bhw", (4, width), "relu", "hw", normal(stddev=3.0), normal(stddev=2.0)
+    )(x)
+    return x + keras.layers.EinsumDense("bhw,hw->bw", width, kernel_initializer="zeros")(hinges)
+
+
+def _head(x: Tensor, target: Target, penalty: float, dropout: float) -> Tensor:
+    small = keras.initializers.VarianceScaling(0.25)
+    x = keras.layers.Dense(
+        64, kernel_initializer=small, kernel_regularizer=keras.regularizers.L1(penalty)
+    )(x)
+    x = ops.gelu(x, approximate=True)  # ONNX's converter cannot write the exact one
+    last = keras.layers.Dense(target.outputs, bias_initializer=target.first_logits())
+    return last(keras.layers.Dropout(dropout)(x))

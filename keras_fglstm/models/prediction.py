@@ -1,0 +1,154 @@
+"""Predict for a cohort, with its columns matched by name."""
+
+import operator
+from collections.abc import Collection, Iterator
+from os import PathLike
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.matching import Matcher
+from keras_fglstm.data.profile import has_names
+from keras_fglstm.data.windows import count_steps
+from keras_fglstm.graph.inputs import Inputs, arrays_of
+from keras_fglstm.graph.walk import Graph, ends, has_graph
+from keras_fglstm.schema import Schema
+
+SIZES = (16, 256)  # of a batch. A backend may compile once for each size, so there are few
+
+
+def predict(
+    model: keras.Model | str | PathLike[str],
+    cohort: Any,
+    *,
+    absent: Collection[str] = (),
+    accept_shift: bool | Collection[str] = False,
+) -> Any:
+    """Predict for each stay of a cohort, after checking that the model can read it.
+
+    Columns are matched by name, so their order does not matter, and those that the model does not
+    know are ignored. A model that was adapted to a bare array has no names, and takes the columns
+    by position.
+
+    Args:
+        model: A Keras model, or the path of its `.keras` file.
+        cohort: A `Cohort`. Arrays, `x` or `[x, static]`, must be in the model's order.
+        absent: The model's inputs that the cohort lacks. They count as never measured.
+        accept_shift: The inputs whose values may lie far outside the training range. True accepts
+            them all, and measurements after the training horizon too.
+
+    Returns:
+        `(stays, outputs)`, or `(stays, steps, outputs)` for a model with an output at every step.
+
+    Raises:
+        ValueError: For a missing input, another window or unit, measurements after the training
+            horizon, an infinite value, or a feature whose values as a whole lie far outside the
+            training range.
+
+    Example:
+        ```python
+        risk = models.predict(model, load_events("today.csv", like=model))
+        ```
+    """
+    if isinstance(model, str | PathLike):
+        model = keras.saving.load_model(model, compile=False)
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a Keras model or its file. Received: {model!r:.80}.")
+    schema = Schema.of(model)
+    cohort = Matcher(schema, absent, accept_shift)(_as_cohort(cohort))
+    if schema and has_names(cohort) and accept_shift is not True:
+        _check_horizon(model, schema, cohort)
+    return run(model, cohort)
+
+
+def run(model: keras.Model, cohort: Cohort) -> Any:
+    """`predict`, for a cohort that has the model's columns."""
+    if any(getattr(layer, "stateful", False) for layer in _layers(model)):
+        raise ValueError(
+            "A stay's prediction must not depend on the stays before it. Received: a model with "
+            "stateful=True. Leave that out, and advance the model with Stream."
+        )
+    size = next((size for size in SIZES if size >= len(cohort)), SIZES[-1])
+    batches = []
+    for start in range(0, max(len(cohort), 1), size):
+        batch = cohort[start : start + size]
+        inputs = tree.map_structure(lambda x: _filled(x, size), inputs_of(model, batch))
+        outputs = model.predict_on_batch(inputs)
+        batches.append(tree.map_structure(operator.itemgetter(slice(len(batch))), outputs))
+        _check_result(model, batch, batches[-1])
+    return tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
+
+
+def inputs_of(model: keras.Model, cohort: Cohort) -> Any:
+    """A cohort's arrays, nested as the model takes them."""
+    if not has_graph(model):
+        schema = Schema.of(model)
+        return [cohort.x, cohort.static] if schema and schema.static_features else cohort.x
+    nested = ends(model)[0]
+    return tree.pack_sequence_as(nested, arrays_of(cohort, tree.flatten(nested)))
+
+
+def check_values(cohort: Cohort) -> None:
+    """Refuse an infinite value, and name its stay and column."""
+    for values, names in ((cohort.x, cohort.features), (cohort.static, cohort.static_features)):
+        if values is not None and np.isinf(values).any():
+            stay, *_, column = np.argwhere(np.isinf(values))[0]
+            name = names[column] if names else int(column)
+            raise ValueError(
+                "Values must be finite, with NaN where nothing was measured. "
+                f"Received: an infinite value of {name!r} in stay {cohort.stay_ids[stay]}"
+            )
+
+
+def _check_result(model: keras.Model, batch: Cohort, outputs: Any) -> None:
+    check_values(batch)
+    for y in tree.flatten(outputs):
+        if (unknown := np.isnan(y.astype("float32")).all(axis=tuple(range(1, y.ndim))[-1:])).any():
+            if has_graph(model):  # which may know the cause
+                Inputs(Graph(model))(inputs_of(model, batch))
+            raise ValueError(
+                f"The model must give a number. Received: NaN for stay "
+                f"{batch.stay_ids[np.argwhere(unknown)[0, 0]]}. Check that it starts with "
+                "FeatureGrouping, that times rise, and that its training did not diverge."
+            )
+
+
+def _as_cohort(given: Any) -> Cohort:
+    if isinstance(given, Cohort):
+        return given
+    parts = list(given) if isinstance(given, list | tuple) else [given]
+    if [np.ndim(part) for part in parts] not in ([3], [3, 2]):
+        raise TypeError(
+            "`cohort` must be a Cohort, an array (stays, steps, features), or that and the statics "
+            f"in a list. Received: {type(given).__name__}. Read a table with "
+            "load_events(table, like=model)."
+        )
+    return Cohort(parts[0], static=parts[1] if parts[1:] else None)
+
+
+def _check_horizon(model: keras.Model, schema: Schema, cohort: Cohort) -> None:
+    steps = count_steps(schema.window_minutes, schema.horizon_hours)
+    per_step = has_graph(model) and all(y.ndim > 2 for y in model.outputs)
+    if per_step or not schema.features or cohort.shape[1] <= steps:
+        return
+    if any(not np.isnan(x[:, steps:]).all() for x in cohort.chunks()):
+        raise ValueError(
+            f"The model predicts from the first {schema.horizon_hours:g} hours. Received: later "
+            f"measurements, with horizon_hours={cohort.horizon_hours:g}. Load the data with "
+            "like=model, or pass accept_shift=True."
+        )
+
+
+def _filled(x: np.ndarray, size: int) -> np.ndarray:
+    if len(x) == size:
+        return x
+    return np.concatenate([x, np.full((size - len(x), *x.shape[1:]), np.nan, "float32")])
+
+
+def _layers(model: Any) -> Iterator[keras.layers.Layer]:
+    for layer in getattr(model, "layers", ()):
+        yield layer
+        yield from _layers(layer)

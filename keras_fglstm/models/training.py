@@ -1,0 +1,158 @@
+"""The recipe: batches, epochs, schedule and stopping."""
+
+import math
+import random
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
+
+import keras
+import numpy as np
+from numpy.typing import ArrayLike
+
+from keras_fglstm import _checks
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.matching import Matcher
+from keras_fglstm.data.splitting import check_apart
+from keras_fglstm.models import ensemble
+from keras_fglstm.models.callbacks import EPOCHS, Decay, Progress, Stopping
+from keras_fglstm.models.continuing import continued
+from keras_fglstm.models.prediction import inputs_of
+from keras_fglstm.models.targets import Target, labels_of, weights_of
+from keras_fglstm.schema import Schema
+
+
+def train(
+    train: Cohort,
+    validation: Cohort | None = None,
+    *,
+    target: str = "binary",
+    seed: int = 0,
+    model: keras.Model | str | PathLike[str] | None = None,
+    sample_weight: ArrayLike | None = None,
+    class_weight: Mapping[int, float] | str | None = None,
+    epochs: int = EPOCHS,
+    batch_size: int = 64,
+    learning_rate: float | None = None,
+    absent: Collection[str] = (),
+    accept_shift: bool | Collection[str] = False,
+    verbose: bool = True,
+) -> keras.Model:
+    """Train the recommended model on a cohort, or go on training a model that you give.
+
+    The learning rate falls along a cosine over the epochs. A label of NaN is unknown, and a stay
+    with no known label or with a weight of 0 is left out.
+
+    Args:
+        train: The stays to learn from. The model uses their static variables if they have any.
+        validation: Other patients' stays. Training then keeps the epoch with their lowest loss,
+            and stops after five epochs without a lower one. Their labels are weighted by
+            `class_weight` alone.
+        target: "binary" for one or several labels of 0 and 1, "multiclass" for a class number that
+            counts from 0, or "regression" for one or several amounts.
+        seed: Fixes the initial weights, the order of the stays and the dropout.
+        model: A model, or its file, to start from. It is copied, and keeps its statistics. The
+            cohorts are matched to it by name, as in `predict`.
+        sample_weight: A weight for each training stay. Only their ratios matter.
+        class_weight: A weight for each class, as in `{0: 1, 1: 5}`, or "balanced". Weighted risks
+            are no longer calibrated.
+        epochs: The passes over the training stays.
+        batch_size: The stays in a batch, on all devices together.
+        learning_rate: The rate at the start. By default it is the model's own, or a quarter of
+            that for a model that has been trained before.
+        absent: The inputs of `model` that the cohorts lack. They count as never measured.
+        accept_shift: The inputs whose values may lie far outside the range that the model was
+            adapted to, or True for all.
+        verbose: Show the progress.
+
+    Returns:
+        A compiled Keras model from raw input, `x` or `[x, static]`, to `(stays, outputs)`: a risk
+        for each label, a probability for each class, or the amounts. It carries the cohort's
+        schema, and has a constant learning rate for `fit`.
+
+    Example:
+        ```python
+        model = models.train(train)
+        risk = models.predict(model, test)
+        local = models.train(second_hospital, model=model)
+        ```
+    """
+    epochs = _checks.positive_integer("epochs", epochs)
+    batch_size = _checks.positive_integer("batch_size", batch_size)
+    if learning_rate is not None and not learning_rate > 0:
+        raise ValueError(f"`learning_rate` must be above 0. Received: {learning_rate=}")
+    y = labels_of(train, "train", target)
+    weights = weights_of(y, target, sample_weight, class_weight)
+    if validation is not None:
+        _check_validation(train, validation, target)
+    train, y, weights = train[weights > 0], y[weights > 0], weights[weights > 0]
+    goal = Target.of(target, y, weights, len(train.classes))
+
+    with _seeded(seed):
+        if model is None:
+            if absent:
+                raise ValueError(f"absent= needs model=. Received: absent={absent!r}.")
+            defaults = ensemble.recommended.__kwdefaults__ or {}
+            static = None if train.static is None or not train.static.size else train
+            learner = ensemble.build(train, static, goal, **defaults)
+        else:
+            learner, train = continued(model, train, goal, absent, accept_shift)
+        callbacks: list[keras.callbacks.Callback] = [Decay(epochs, learning_rate)]
+        if validation is not None:
+            validation = Matcher(Schema.of(learner), absent, accept_shift)(validation)
+            callbacks.append(Stopping(validation, target, class_weight))
+        callbacks.append(Progress(epochs, verbose))
+        learner.fit(
+            _batches(learner, train.relabel(y), weights.astype("float32"), batch_size, seed),
+            steps_per_epoch=math.ceil(len(train) / batch_size),
+            epochs=epochs,
+            callbacks=callbacks,
+            shuffle=False,
+            verbose=0,
+        )
+    return learner
+
+
+def _check_validation(train: Cohort, validation: Cohort, target: str) -> None:
+    found = labels_of(validation, "validation", target).shape[1], validation.classes
+    wanted = labels_of(train, "train", target).shape[1], train.classes
+    names = [cohort.label_names for cohort in (train, validation)]
+    if found != wanted or (all(names) and len(names[0]) > 1 and names[0] != names[1]):
+        raise ValueError(
+            "`train` and `validation` need the same labels and classes, in the same order. "
+            f"Received: {names[0] or wanted[0]} labels with the classes {wanted[1]}, then "
+            f"{names[1] or found[0]} with {found[1]}."
+        )
+    # Two cohorts that were made without ids both count their stays from 0.
+    counted = [np.array_equal(c.patient_ids, np.arange(len(c))) for c in (train, validation)]
+    if not all(counted) or np.array_equal(train[0].x, validation[0].x, equal_nan=True):
+        check_apart(train.patient_ids, validation.patient_ids)
+
+
+def _batches(
+    model: keras.Model, train: Cohort, weights: np.ndarray, size: int, seed: int
+) -> Iterator[tuple]:
+    """Full batches without end. What is left of one pass goes first into the next.
+
+    So a backend compiles for one size only, and each device always gets an equal share.
+    """
+    rng, waiting = np.random.default_rng(seed), np.zeros(0, int)
+    while True:
+        while len(waiting) < size:
+            waiting = np.concatenate([waiting, rng.permutation(len(train))])
+        rows, waiting = waiting[:size], waiting[size:]
+        batch = train[rows]
+        inputs = inputs_of(model, batch)
+        yield tuple(inputs) if isinstance(inputs, list) else inputs, batch.y, weights[rows]
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed Keras, and afterwards give Python and NumPy their own random states back."""
+    states = random.getstate(), np.random.get_state()  # noqa: NPY002
+    keras.utils.set_random_seed(int(seed))
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])  # noqa: NPY002
