@@ -61,6 +61,12 @@ def calls(size, folder):
 
     yield "paper_model", lambda: models.paper_model("fglstm", x, static)
     yield "recommended", lambda: models.recommended(x, static)
+    yield "train, one epoch", lambda: models.train(cohort, epochs=1, verbose=False)
+    trained = models.train(cohort[:200], epochs=1, verbose=False)
+    shuffled = cohort.with_columns(x[..., ::-1], cohort.features[::-1])
+    yield "predict", lambda: models.predict(trained, cohort)
+    yield "predict, columns in another order", lambda: models.predict(trained, shuffled)
+    yield "Keras's predict, for comparison", lambda: trained.predict([x, static], verbose=0)
     yield "additive_model", lambda: explain.additive_model(x)
     model = explain.additive_model(x)
     yield "integrated_gradients, 1 stay", lambda: explain.integrated_gradients(model, x[:1])

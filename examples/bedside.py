@@ -22,7 +22,7 @@ from keras_fglstm.export import export
 def trained(train, validation, epochs):
     """A risk at every hour. One trained only on whole stays has never been asked an early one."""
     grouping = FeatureGrouping()
-    grouping.adapt(train.x)
+    grouping.adapt(train)
     model = keras.Sequential(
         [
             keras.Input((None, grouping.width), name="series"),

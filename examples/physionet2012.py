@@ -4,7 +4,7 @@ python examples/physionet2012.py --data DIR --train a --test b             # eve
 python examples/physionet2012.py --data DIR --model best boosting          # five folds of A and B
 python examples/physionet2012.py --data DIR --train ab --test c --model best
 
-"best" is models.recommended. "fglstm" is the paper's architecture, tuned on the training stays;
+"best" is models.train. "fglstm" is the paper's architecture, tuned on the training stays;
 "fglstm_s4" and the other names have the paper's own settings.
 """
 
@@ -48,24 +48,23 @@ def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) ->
         return trees.predict_proba(table(test))[:, 1]
 
     keras.utils.set_random_seed(args.seed)
-    if name == "fglstm":
+    if name == "best":
+        epochs = min(args.epochs, 15)
+        model = models.train(train, validation, seed=args.seed, epochs=epochs, verbose=False)
+    elif name == "fglstm":
         options = {"trials": args.trials, "epochs": args.epochs, "seed": args.seed}
         model = tuning.search(name, train, validation, static=True, **options).best_model()
     else:
-        epochs = args.epochs
-        if name == "best":
-            model, epochs = models.recommended(train, train.static), min(epochs, 15)
-        else:
-            model = models.paper_model(name.removesuffix("_s4"), train, train.static)
+        model = models.paper_model(name.removesuffix("_s4"), train, train.static)
         model.fit(
             Batches(train, shuffle=True, static=True, seed=args.seed),
             validation_data=Batches(validation, static=True),
-            epochs=epochs,
+            epochs=args.epochs,
             callbacks=[keras.callbacks.EarlyStopping(patience=5, restore_best_weights=True)],
             shuffle=False,
             verbose=0,
         )
-    return model.predict(Batches(test, static=True), verbose=0)[:, 0]
+    return models.predict(model, test)[:, 0]
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import keras
 import matplotlib.pyplot as plt
 from sklearn import metrics
 
-from keras_fglstm import FGLSTM, FeatureGrouping, StaticFeatures
+from keras_fglstm import FGLSTM, FeatureGrouping, StaticFeatures, models
 from keras_fglstm.data import load_physionet2012, simulate
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -33,10 +33,10 @@ else:
 train, validation, test = cohort.split(seed=args.seed, stratify=True)
 print(f"{source}: {cohort}")
 
-# The statistics come from the training stays alone, and are saved inside the model.
+# The statistics come from the training stays alone. They and the names are saved in the model.
 grouping, standardize = FeatureGrouping(), StaticFeatures()
-grouping.adapt(train.x)
-standardize.adapt(train.static)
+grouping.adapt(train)
+standardize.adapt(train)
 
 features = len(cohort.features)
 series, static = keras.Input((None, features)), keras.Input(train.static.shape[1:])
@@ -62,7 +62,7 @@ history = model.fit(
 ).history
 model.save(args.out / "model.keras")
 
-risk = model.predict([test.x, test.static], batch_size=64, verbose=0)[:, 0]
+risk = models.predict(model, test)[:, 0]
 auroc, auprc = metrics.roc_auc_score(test.y, risk), metrics.average_precision_score(test.y, risk)
 results = {"data": source, "test_stays": len(test), "auroc": auroc, "auprc": auprc}
 (args.out / "results.json").write_text(json.dumps(results, indent=2))

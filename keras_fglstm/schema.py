@@ -31,7 +31,8 @@ class Schema:
         label_names: The names of the labels.
         classes: The names of classes 0, 1 and so on, where the labels were text.
         wide: The variables that were columns of a wide table, which a new table must have too.
-        markers: The inputs that only mark that something occurred, and have no amount.
+        markers: The inputs that only mark that something occurred, and have no amount. None if
+            that is not known.
         ranges: Seven rounded numbers for each feature that at least ten training stays measured:
             percentile 1 of its values, percentiles 10, 25, 50, 75 and 90 of the stays' means, and
             percentile 99 of its values.
@@ -53,7 +54,7 @@ class Schema:
     label_names: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     wide: list[str] = field(default_factory=list)
-    markers: list[str] = field(default_factory=list)
+    markers: list[str] | None = None
     ranges: dict[str, list[float]] = field(default_factory=dict, repr=False)
     static_ranges: dict[str, list[float]] = field(default_factory=dict, repr=False)
 

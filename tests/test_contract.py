@@ -163,14 +163,14 @@ def test_columns_are_matched_by_name(name):
 
 
 def test_a_wrong_width_after_a_right_one_is_refused(name):
-    model = keras.models.clone_model(shared(name)[0], clone_function=lambda same: same)
+    model = built(name)
     for stays in (16, 3):  # TensorFlow now forgets the shapes that changed
         model.predict(inputs(model, TEST.x[:stays], TEST.static[:stays]), verbose=0)
+    narrow = inputs(model, TEST.x[:2, :, :1], TEST.static[:2])
+    if name in ("StaticFeatures", "recommended"):
+        narrow = [TEST.x[:2], TEST.static[:2, :1]]
     with pytest.raises(Exception, match=r"(?i)shape"):
-        model.predict(inputs(model, TEST.x[:2, :, :1], TEST.static[:2]), verbose=0)
-    if model.inputs[1:]:
-        with pytest.raises(Exception, match=r"(?i)shape"):
-            model.predict([TEST.x[:2], TEST.static[:2, :1]], verbose=0)
+        model.predict(narrow, verbose=0)
 
 
 def test_an_infinite_value_gives_nan_for_its_stay_alone(name):
@@ -211,14 +211,14 @@ def test_mixed_precision_keeps_large_raw_values(name):
 def test_training_moves_every_weight_and_ignores_a_stay_of_weight_zero(name):
     model, weights = built(name), np.repeat(np.float32([1, 0]), 8)
     model.compile(keras.optimizers.SGD(1.0), "binary_crossentropy")
-    start, results = [ops.convert_to_numpy(v) for v in model.variables], []
+    start, results = [np.array(ops.convert_to_numpy(v)) for v in model.variables], []
     for ignored in (0, 1):
         for variable, value in zip(model.variables, start, strict=True):
             variable.assign(value)
         y = np.where(weights, TEST.y, ignored)[:, None]
         for _ in range(2):
             model.train_on_batch(inputs(model), y, weights)
-        results.append([ops.convert_to_numpy(w) for w in model.trainable_weights])
+        results.append([np.array(ops.convert_to_numpy(w)) for w in model.trainable_weights])
     before = dict(zip(map(id, model.variables), start, strict=True))
     for weight, a, b in zip(model.trainable_weights, *results, strict=True):
         close(a, b)

@@ -9,7 +9,10 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
     *(page for page in sorted(ROOT.glob("docs/tutorials/*.md")) if page.stem != "mimic3"),
-    *(ROOT / "docs" / f"{name}.md" for name in ("index", "leaks", "migrating", "sizes")),
+    *(
+        ROOT / "docs" / f"{name}.md"
+        for name in ("index", "leaks", "migrating", "sizes", "training")
+    ),
 ]
 
 

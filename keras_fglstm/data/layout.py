@@ -78,7 +78,7 @@ class Layout:
 
 def _schema(like: Any, markers: bool) -> Schema:
     if isinstance(like, Cohort):
-        return schema_of(like) if markers else columns_of(like)
+        return schema_of(like) if markers and len(like) else columns_of(like)
     if not hasattr(like, "layers"):
         check_type("like", like, str | PathLike | Schema, "a Cohort, a model or a model's file")
     schema = like if isinstance(like, Schema) else Schema.of(like)

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_fglstm import _checks
-from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.traits import Traits
 
 TINY = 1e-6  # below this, a float32 gradient is mostly rounding
@@ -43,7 +43,7 @@ class MeanLogit(keras.layers.Layer):
     def call(self, logits: Tensor, training: bool = False) -> Tensor:
         members = logits.shape[-1] // self.outputs
         logits = ops.reshape(logits, (*ops.shape(logits)[:-1], members, self.outputs))
-        if not training or backend.exporting():
+        if not training:
             return ops.mean(logits, axis=-2)
 
         @ops.custom_gradient

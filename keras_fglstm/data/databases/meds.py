@@ -176,7 +176,7 @@ def _windows(db: Pipeline, layout: Layout, most: int | None) -> tuple[Windows, l
     windows = layout.windows(len(db.stays["id"]), features)
     valued = dict(db.rows("SELECT code, count(value) FROM timed GROUP BY code"))
     numeric = {code for code, count in valued.items() if count}
-    if (like := layout.like) is not None:
+    if (like := layout.like) is not None and like.markers is not None:
         # A code whose values the training cohort read does not turn into a count here.
         numeric |= {*like.features} - {*like.markers, *like.summed}
     bare = [np.nan if code in numeric else 1.0 for code in features]
@@ -206,7 +206,7 @@ def _static(
             f"limit. Received: {len(names)} codes with no time, max_gb={max_gb}. Raise max_gb."
         )
     numeric = {name for (name,) in db.rows("SELECT DISTINCT name FROM static WHERE value NOTNULL")}
-    if like is not None:
+    if like is not None and like.markers is not None:
         numeric = {*names} - {*like.markers}
     matrix = np.tile(np.array([np.nan if n in numeric else 0 for n in names], "f4"), (stays, 1))
     if names:
