@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm import FGLSTM, GRUD, FeatureGrouping, group_mask
-from keras_fglstm.data import load_physionet2012
+from keras_fglstm.data import load_mimic3, load_physionet2012
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Case:
     steps: int = 144
     batch: int = 64
     extra: str = ""  # "noise", "mask", "grouping", "half empty" or a Challenge 2012 folder
+    mimic: str = ""  # a MIMIC-III folder, whose raw records are then the input
+    skip: bool = False
     call: str = "fit"
     jit: bool | str = "auto"
 
@@ -78,7 +80,11 @@ def build(case):
     features = case.groups if isinstance(case.groups, int) else len(case.groups)
     x = rng.random((case.batch, case.steps, features * case.channels), "float32")
     first, noise = [], {}
-    if case.extra == "noise":  # Table S4's FG-LSTM column
+    if case.mimic:
+        cohort = load_mimic3(case.mimic, verbose=False)
+        x, first = cohort.x, [FeatureGrouping(deltas=True)]
+        first[0].adapt(cohort)
+    elif case.extra == "noise":  # Table S4's FG-LSTM column
         first = [keras.layers.Dropout(0.017)]
         noise = {"zoneout": 0.417, "recurrent_dropout": 0.014, "output_dropout": 0.643}
     elif case.extra in ("mask", "half empty"):  # the first hides nothing, so nothing is saved
@@ -92,7 +98,7 @@ def build(case):
         first = [FeatureGrouping()]
         first[0].adapt(x)
     layer = {
-        "fglstm": lambda: FGLSTM(case.units, case.groups, **noise),
+        "fglstm": lambda: FGLSTM(case.units, case.groups, skip_unmeasured=case.skip, **noise),
         "grud": lambda: GRUD(case.units),
         "einsum": lambda: keras.layers.RNN(EinsumCell(case.units, case.groups)),
         "lstm": lambda: keras.layers.LSTM(case.units, recurrent_initializer="glorot_uniform"),

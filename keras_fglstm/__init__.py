@@ -10,7 +10,8 @@ from keras_fglstm import _registration
 
 if TYPE_CHECKING:
     from keras_fglstm.layers.ensemble import MeanLogit
-    from keras_fglstm.layers.fglstm import FGLSTM, FGLSTMCell
+    from keras_fglstm.layers.fglstm import FGLSTM
+    from keras_fglstm.layers.fglstm_cell import FGLSTMCell
     from keras_fglstm.layers.groups import group_mask
     from keras_fglstm.layers.grud import GRUD, GRUDCell
     from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense

@@ -14,6 +14,7 @@ from typing import Any
 LAYERS = (
     "layers.ensemble",
     "layers.fglstm",
+    "layers.fglstm_cell",
     "layers.groups",
     "layers.grud",
     "layers.masked_dense",

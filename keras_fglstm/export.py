@@ -20,7 +20,7 @@ from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.graph.asking import traits_of
 from keras_fglstm.graph.inputs import Inputs
 from keras_fglstm.graph.walk import Graph
-from keras_fglstm.preprocessing.series import is_infinite
+from keras_fglstm.loop.cellwise import is_infinite
 from keras_fglstm.schema import IN_LITERT, IN_ONNX, IN_SAVED_MODEL, Schema
 
 if keras.backend.backend() == "tensorflow":

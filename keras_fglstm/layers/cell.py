@@ -4,19 +4,30 @@ Inside the loop the batch is the last axis, so that the small matrices of one st
 contiguous rows.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import ops, tree
 
 from keras_fglstm import _checks
+from keras_fglstm.layers.gaps import close_gaps, reopen_gaps
+from keras_fglstm.layers.noise import Noise, threshold, zoned_at_random, zoned_on_average
 from keras_fglstm.loop.arithmetic import select
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.loop.portable import Job, scan
+
+
+class Inputs(NamedTuple):
+    """All that a run over whole sequences depends on. The last two have no gradient."""
+
+    weights: tuple
+    states: tuple
+    x: Tensor  # (batch, steps, width)
+    mask: Tensor | None = None
+    noise: Noise = Noise()
 
 
 class Cell(keras.layers.Layer):
@@ -113,88 +124,94 @@ class Cell(keras.layers.Layer):
     def get_initial_state(self, batch_size: Tensor) -> list[Tensor]:
         return [ops.zeros((batch_size, size), self.compute_dtype) for size in self.state_size]
 
+    def tensors(self) -> tuple:
+        """The weights, in the cell's dtype, as `split` takes them."""
+        raise NotImplementedError
+
+    def as_tensors(self, *weights: keras.Variable) -> tuple:
+        # A DTypePolicyMap may give the cell another dtype than its layer casts the weights to.
+        return tuple(ops.cast(ops.convert_to_tensor(w), self.compute_dtype) for w in weights)
+
     def equations(self) -> Callable:
         """A hashable `f(weights, inputs, h to feed back, states)` that gives the new states."""
         raise NotImplementedError
 
-    def split(self, whole: Job, training: bool) -> list[Job]:
-        """Add the weights to a job over all units, and cut it into independent jobs."""
+    def split(self, whole: Job, input_scale: Tensor | None, training: bool) -> list[Job]:
+        """Prepare a job over all units for `equations`, as one or several independent jobs.
+
+        `input_scale` is dropout's factor on `(width, batch)`. A job may gain a last step constant,
+        which is true where the step is to be taken.
+        """
         raise NotImplementedError
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         """Undo `split` for one state, giving `(..., units, batch)`."""
         raise NotImplementedError
 
-    def run(
-        self,
-        inputs: Tensor,
-        states: Sequence[Tensor],
-        ends: Tensor | None = None,
-        training: bool = False,
-        **options: Any,
+    def run_sequences(
+        self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """Run over `(steps, batch, width)`. Returns the final and the recorded states.
-
-        `ends` holds each stay's number of steps, and `options` go to `scan`.
-        """
-        steps, batch, _ = ops.shape(inputs)
-        unit_draws: tuple = ()
-        step_draws: tuple = ()
-        inputs = self.prepare(ops.cast(inputs, self.compute_dtype), training)
-        if training:
-            unit_draws, step_draws = self._draw(steps, batch)
+        """The final states, and the first `record` of them at each step, by the portable loop."""
+        x, mask, noise = ops.cast(inputs.x, self.compute_dtype), inputs.mask, inputs.noise
+        x, *ends = (ops.swapaxes(x, 0, 1),) if mask is None else close_gaps(x, mask)
         whole = Job(
-            weights=(),
-            states=tuple(ops.transpose(s) for s in states),
-            inputs=(ops.swapaxes(inputs, 1, 2),),
-            constants=unit_draws,
-            step_constants=step_draws,
-            ends=() if ends is None else (ends,),
+            weights=inputs.weights,
+            states=tuple(ops.transpose(state) for state in inputs.states),
+            inputs=(ops.swapaxes(x, 1, 2),),
+            constants=tuple(
+                ops.transpose(c) for c in (noise.feedback, noise.unit_draws) if c is not None
+            ),
+            step_constants=() if noise.step_draws is None else (noise.step_draws,),
+            ends=tuple(ends),
         )
+        scale = None if noise.input_scale is None else ops.transpose(noise.input_scale)
+        jobs = self.split(whole, scale, training)
         step = _Regularized(
             self.equations(),
-            self.zoneout,
-            self.recurrent_dropout if training else 0.0,
             self.hidden_states,
+            self.zoneout,
+            has_feedback=noise.feedback is not None,
+            has_draws=noise.unit_draws is not None,
+            skips=len(jobs[0].step_constants) > len(whole.step_constants),
         )
-        # A DTypePolicyMap may give the cell another dtype than its layer casts the weights to.
-        cast = functools.partial(ops.cast, dtype=self.compute_dtype)
-        jobs = self.split(whole, training)
-        jobs = [job._replace(weights=tree.map_structure(cast, job.weights)) for job in jobs]
         results: tuple
         # Stays never interact either, so a lone large job is halved to give a second core work.
-        stays = inputs.shape[1] or 64
+        stays, batch = x.shape[1] or 64, ops.shape(x)[1]
         if len(jobs) == 1 < backend.lanes() and stays > 1 and stays * self.output_size >= 4_000:
             halves = [_stays(jobs[0], part) for part in (np.s_[: batch // 2], np.s_[batch // 2 :])]
-            both = scan(step, halves, training=training, **options)
+            both = scan(step, halves, record, training, unroll)
             results = (tree.map_structure(lambda *x: ops.concatenate(list(x), axis=-1), *both),)
         else:
-            results = scan(step, jobs, training=training, **options)
+            results = scan(step, jobs, record, training, unroll)
         final, recorded = (
             [ops.swapaxes(self.join(parts), -1, -2) for parts in zip(*side, strict=True)]
             for side in zip(*results, strict=True)
         )
-        return final, recorded
+        if mask is None:
+            return final, [ops.swapaxes(history, 0, 1) for history in recorded]
+        return final, [
+            reopen_gaps(*pair, mask) for pair in zip(recorded, inputs.states, strict=False)
+        ]
 
-    def drop(self, x: Tensor, rate: float) -> Tensor:
-        """Variational dropout: one draw for all steps of `(..., batch, width)`."""
-        if not rate:
-            return x
-        ones = ops.ones(ops.shape(x)[-2:], x.dtype)
-        return x * keras.random.dropout(ones, rate, seed=self.seed_generator)
+    def dropout_scale(self, like: Tensor, rate: float) -> Tensor:
+        """Variational dropout's factor on `(batch, width)`, which is the same at all steps."""
+        ones = ops.ones(ops.shape(like), self.compute_dtype)
+        return keras.random.dropout(ones, rate, seed=self.seed_generator)
 
-    def prepare(self, inputs: Tensor, training: bool) -> Tensor:
-        """What the loop reads of `(steps, batch, width)`."""
-        return self.drop(inputs, self.dropout) if training else inputs
-
-    def _draw(self, steps: Tensor, batch: Tensor) -> tuple[tuple, tuple]:
-        if not (self.zoneout or self.recurrent_dropout):
-            return (), ()
-        per_unit, per_step = (
-            keras.random.randint(shape, -(2**31), 2**31 - 1, seed=self.seed_generator)
-            for shape in ((self.output_size, batch), (steps, self.hidden_states))
-        )
-        return (per_unit,), (ops.bitwise_or(per_step, 1),)
+    def draw(self, sequences: Tensor) -> Noise:
+        """The noise of one training call."""
+        batch, steps, _ = ops.shape(sequences)
+        noise = Noise(self.dropout_scale(sequences[:, 0], self.dropout) if self.dropout else None)
+        if self.recurrent_dropout:
+            like = ops.zeros((batch, self.output_size))
+            noise = noise._replace(feedback=self.dropout_scale(like, self.recurrent_dropout))
+        if self.zoneout:
+            per_unit, per_step = (
+                keras.random.randint(shape, -(2**31), 2**31 - 1, seed=self.seed_generator)
+                for shape in ((batch, self.output_size), (steps, self.hidden_states))
+            )
+            noise = noise._replace(unit_draws=per_unit, step_draws=ops.bitwise_or(per_step, 1))
+        return noise
 
     def call(
         self, inputs: Tensor, states: Sequence[Tensor], training: bool = False
@@ -206,43 +223,45 @@ class Cell(keras.layers.Layer):
                 f"noise is drawn for a whole sequence. Use the {name.removesuffix('Cell')} layer, "
                 f"which takes the same arguments, in place of RNN({name}(...))."
             )
-        final, _ = self.run(ops.expand_dims(inputs, 0), states)
+        final, _ = self.run_sequences(
+            Inputs(self.tensors(), tuple(states), ops.expand_dims(inputs, 1))
+        )
         return final[0], final
 
 
 def _stays(job: Job, part: slice) -> Job:
-    names = ("states", "inputs", "constants", "ends")
-    return job._replace(**{n: tuple(t[..., part] for t in getattr(job, n)) for n in names})
+    def cut(tensors: tuple) -> tuple:
+        return tuple(tensor[..., part] for tensor in tensors)
+
+    return job._replace(
+        states=cut(job.states),
+        inputs=cut(job.inputs),
+        constants=cut(job.constants),
+        step_constants=tuple(c[..., part] if len(c.shape) > 2 else c for c in job.step_constants),
+        ends=cut(job.ends),
+    )
 
 
 @dataclass(frozen=True)
 class _Regularized:
-    """A step with recurrent dropout and zoneout.
+    """A step of the portable loop with recurrent dropout and zoneout, which may be skipped."""
 
-    Zoneout needs a coin for each unit at each step, which would cost more than the step itself.
-    Each unit has one random 32-bit integer instead, and each step a random odd multiplier: the
-    wrapped product is uniform again, and unrelated to the product at any other step.
-    """
-
-    equations: Callable[[tuple, Tensor, Tensor, tuple], tuple]
-    zoneout: float
-    recurrent_dropout: float
+    equations: Callable[[tuple, tuple, Tensor, tuple], tuple]
     hidden_states: int
+    zoneout: float
+    has_feedback: bool
+    has_draws: bool
+    skips: bool
 
     def __call__(self, now: Job) -> tuple:
-        fed_back = now.states[0]
-        if self.recurrent_dropout:
-            dropped = _below(now.constants[0], self.recurrent_dropout)
-            fed_back = ops.where(dropped, 0.0, fed_back * (1 / (1 - self.recurrent_dropout)))
-        new = list(self.equations(now.weights, now.inputs[0], fed_back, now.states))
-        for i in range(self.hidden_states if self.zoneout else 0):
-            if now.constants:
-                frozen = _below(now.constants[0] * now.step_constants[0][i], self.zoneout)
-                new[i] = select(~frozen, new[i], now.states[i])
-            else:
-                new[i] = self.zoneout * now.states[i] + (1 - self.zoneout) * new[i]
+        fed_back = now.states[0] * now.constants[0] if self.has_feedback else now.states[0]
+        new = list(self.equations(now.weights, now.inputs, fed_back, now.states))
+        for i, old in enumerate(now.states[: self.hidden_states]):
+            if self.has_draws:
+                draws = now.constants[-1], now.step_constants[0][i]
+                new[i] = zoned_at_random(new[i], old, draws, threshold(self.zoneout))
+            elif self.zoneout:
+                new[i] = zoned_on_average(new[i], old, self.zoneout)
+            if self.skips:
+                new[i] = select(now.step_constants[-1], new[i], old)
         return tuple(new)
-
-
-def _below(integers: Tensor, probability: float) -> Tensor:
-    return integers < int(probability * 2**32) - 2**31

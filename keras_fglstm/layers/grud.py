@@ -10,7 +10,7 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_fglstm import _checks
-from keras_fglstm.layers.cell import Cell
+from keras_fglstm.layers.cell import Cell, Inputs
 from keras_fglstm.layers.origin import CHANNELS, Origin
 from keras_fglstm.layers.recurrent import UNCHECKED, Recurrent
 from keras_fglstm.loop import arithmetic
@@ -31,10 +31,10 @@ class _Equations:
     gate: Callable
     squash: Callable
 
-    def __call__(self, weights: tuple, inputs: Tensor, fed_back: Tensor, states: tuple) -> tuple:
+    def __call__(self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple) -> tuple:
         # Every tensor is (width, batch).
         w, u_zr, u_c, w_h, b, w_x, b_x, b_h = weights
-        (x, m, d), (h, last) = ops.split(inputs, 3), states
+        (x, m, d), (h, last) = inputs, states
         imputed = _impute(x, m, last, _decay(w_x * d + b_x))
         decay = _decay(arithmetic.product(w_h, d) + b_h)
         h, fed_back = decay * h, decay * fed_back
@@ -136,29 +136,29 @@ class GRUDCell(Cell):
         self.hidden_decay = self.add_weight((features, units), slow, name="hidden_decay")
         self.hidden_decay_bias = self.add_weight((units,), "zeros", name="hidden_decay_bias")
 
-    def prepare(self, inputs: Tensor, training: bool) -> Tensor:
-        x, m, d = ops.split(inputs, 3, axis=-1)
-        if self.check_input:  # two channels of three features are as wide as three of two
-            no_indicators = ops.any(ops.abs(m * m - m) > 0)
-            m = m + ops.cast(ops.where(no_indicators, float("nan"), 0.0), m.dtype)
-        if training and self.dropout:
-            # Scaling an indicator would break the imputation, so a dropped feature is not measured.
-            m = self.drop(m, self.dropout) * (1 - self.dropout)
-        return ops.concatenate([x, m, d], axis=-1)
+    def tensors(self) -> tuple:
+        bias = ops.zeros((3 * self.units,)) if self.bias is None else self.bias
+        decays = self.input_decay, self.input_decay_bias, self.hidden_decay, self.hidden_decay_bias
+        return self.as_tensors(self.kernel, self.recurrent_kernel, bias, *decays)
 
     def equations(self) -> _Equations:
         return _Equations(arithmetic.fastest(self.recurrent_activation), self.activation)
 
-    def split(self, whole: Job, training: bool) -> list[Job]:
-        u_zr, u_c = ops.split(self.recurrent_kernel, [2 * self.units], axis=1)
-        bias = ops.zeros((3 * self.units,), u_c.dtype) if self.bias is None else self.bias
-        matrices = (self.kernel, u_zr, u_c, self.hidden_decay)
-        vectors = (bias, self.input_decay, self.input_decay_bias, self.hidden_decay_bias)
+    def split(self, whole: Job, input_scale: Tensor | None, training: bool) -> list[Job]:
+        x, m, d = ops.split(whole.inputs[0], 3, axis=1)
+        if self.check_input:  # two channels of three features are as wide as three of two
+            no_indicators = ops.any(ops.abs(m * m - m) > 0)
+            m = m + ops.cast(ops.where(no_indicators, float("nan"), 0.0), m.dtype)
+        if input_scale is not None:
+            # Scaling an indicator would break the imputation, so a dropped feature is not measured.
+            m = m * ops.sign(ops.split(input_scale, 3)[1])
+        w, u, b, w_x, b_x, w_h, b_h = whole.weights
+        matrices = (w, *ops.split(u, [2 * self.units], axis=1), w_h)
         weights = (
             *(arithmetic.with_transpose(ops.transpose(matrix)) for matrix in matrices),
-            *(ops.expand_dims(vector, 1) for vector in vectors),
+            *(ops.expand_dims(vector, 1) for vector in (b, w_x, b_x, b_h)),
         )
-        return [whole._replace(weights=weights)]
+        return [whole._replace(weights=weights, inputs=(x, m, d))]
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         return parts[0]
@@ -307,12 +307,12 @@ class GRUD(Recurrent):
     def imputed(self, grouped: ArrayLike) -> np.ndarray:
         """The standardized values x' that the layer sees, `(stays, steps, features)`."""
         self._require_built("imputed")
-        inputs = ops.swapaxes(ops.convert_to_tensor(grouped, self.variable_dtype), 0, 1)
+        inputs = ops.convert_to_tensor(grouped, self.variable_dtype)
         x, m, d = ops.split(inputs, 3, axis=-1)
-        states = [ops.cast(s, inputs.dtype) for s in self.get_initial_state(inputs.shape[1])]
-        _, (_, last) = self.cell.run(inputs, states, record=2)
+        given = Inputs(self.cell.tensors(), tuple(self.get_initial_state(len(inputs))), inputs)
+        _, (_, last) = self.cell.run_sequences(given, record=2)
         decay = _decay(self.cell.input_decay * d + self.cell.input_decay_bias)
-        return ops.convert_to_numpy(ops.swapaxes(_impute(x, m, last, decay), 0, 1))
+        return ops.convert_to_numpy(_impute(x, m, last, decay))
 
     def decay_curves(self, deltas: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The learned decays after each of `deltas`, which run from 0 to 1 as the input's do.

@@ -18,7 +18,7 @@ class Origin(NamedTuple):
     name: str
     width: int
     remembers: bool  # whether a step's output depends on other steps
-    channels: tuple[str, ...] | None = None  # those of CHANNELS that a grouped output has
+    channels: tuple[str, ...] | None = None  # the names of a grouped output's
 
 
 _ORIGINS: dict[int, Origin] = {}  # by id, since tensors are not hashable

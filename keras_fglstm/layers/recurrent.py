@@ -5,7 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_fglstm.layers.cell import Cell
+from keras_fglstm.layers.cell import Cell, Inputs
+from keras_fglstm.layers.noise import Noise
 from keras_fglstm.layers.origin import Origin, origin_of
 from keras_fglstm.layers.stepping import recurrent_traits
 from keras_fglstm.loop.backend import Tensor, backend
@@ -100,23 +101,15 @@ class Recurrent(keras.layers.RNN):
             sequences = ops.flip(sequences, 1)
             mask = None if mask is None else ops.flip(mask, 1)
 
-        if mask is None:
-            inputs, ends = ops.swapaxes(sequences, 0, 1), None
-        else:
-            inputs, ends = _close_gaps(sequences, mask)
-        states, recorded = self.cell.run(
-            inputs, initial_state, ends, training, record=self.return_sequences, unroll=self.unroll
+        noise = self.cell.draw(sequences) if training else Noise()
+        inputs = Inputs(self.cell.tensors(), tuple(initial_state), sequences, mask, noise)
+        states, recorded = self.cell.run_sequences(
+            inputs, int(self.return_sequences), training, self.unroll
         )
-
         output = recorded[0] if self.return_sequences else states[0]
-        if self.return_sequences and mask is not None:
-            # Each step shows the latest output, which is the initial one until a step is live.
-            history = ops.concatenate([ops.expand_dims(initial_state[0], 0), output])
-            output = _pick(history, ops.transpose(ops.cumsum(ops.cast(mask, "int32"), axis=1)))
-        if training:
-            output = self.cell.drop(output, self.cell.output_dropout)
-        if self.return_sequences:
-            output = ops.swapaxes(output, 0, 1)
+        if training and self.cell.output_dropout:
+            scale = self.cell.dropout_scale(states[0], self.cell.output_dropout)
+            output = output * (ops.expand_dims(scale, 1) if self.return_sequences else scale)
         if mask is not None and self.zero_output_for_mask:
             shown = mask if self.return_sequences else mask[:, -1]
             output = ops.where(ops.expand_dims(shown, -1), output, 0.0)
@@ -150,26 +143,3 @@ class Recurrent(keras.layers.RNN):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Recurrent":
         return cls(**UNCHECKED | config)
-
-
-def _close_gaps(sequences: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Move each stay's live steps to the front, so that the loop can stop at the longest stay.
-
-    Returns the `(steps, batch, width)` inputs and each stay's number of live steps.
-    """
-    batch, steps, width = ops.shape(sequences)
-    position = ops.arange(steps, dtype="int32")
-    order = ops.argsort(ops.where(mask, position, position + steps), axis=1)
-    counts = ops.sum(ops.cast(mask, "int32"), axis=1)
-    live = ops.expand_dims(position, 1) < counts
-    rows = ops.transpose(order) + ops.arange(batch, dtype="int32") * steps
-    inputs = ops.take(ops.reshape(sequences, (-1, width)), rows, axis=0)
-    # A NaN at a masked step would otherwise reach the gradient.
-    return ops.where(ops.expand_dims(live, -1), inputs, 0.0), counts
-
-
-def _pick(history: Tensor, steps: Tensor) -> Tensor:
-    """`history[steps[t, b], b]` for `history` of shape `(steps, batch, width)`."""
-    _, batch, width = ops.shape(history)
-    rows = steps * batch + ops.arange(batch, dtype="int32")
-    return ops.take(ops.reshape(history, (-1, width)), rows, axis=0)

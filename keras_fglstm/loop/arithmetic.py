@@ -20,8 +20,6 @@ def _sigmoid(z: Tensor) -> Tensor:
 def _product(matrix: Tensor, transposed: Tensor, columns: Tensor) -> tuple[Tensor, Callable]:
     def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
         back = ops.matmul(transposed, upstream)
-        if columns.shape[-1] == 1:  # XLA writes an outer product faster along the longer side
-            return ops.zeros_like(matrix), columns * ops.swapaxes(upstream, -1, -2), back
         return ops.matmul(upstream, ops.swapaxes(columns, -1, -2)), ops.zeros_like(transposed), back
 
     return ops.matmul(matrix, columns), gradient
@@ -34,7 +32,7 @@ def with_transpose(matrix: Tensor) -> tuple[Tensor, Tensor]:
 
 def product(pair: tuple[Tensor, Tensor], columns: Tensor) -> Tensor:
     """`matrix @ columns`, for a pair from `with_transpose`."""
-    if not backend.compiles or backend.exporting():
+    if not backend.compiles or backend.may_be_exported():
         return ops.matmul(pair[0], columns)
     return ops.custom_gradient(_product)(*pair, columns)
 
@@ -45,7 +43,7 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     XLA copies cheap operations into each of their users, until a kernel reads more arrays than it
     can vectorize. It never copies a division, so the gradient is dropped by dividing by infinity.
     """
-    if not backend.compiles or backend.exporting():
+    if not backend.compiles or backend.may_be_exported():
         return ops.where(condition, a, b)
 
     @ops.custom_gradient

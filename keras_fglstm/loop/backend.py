@@ -2,7 +2,8 @@
 
 import keras
 
-from keras_fglstm.loop.interface import Backend, Tensor
+from keras_fglstm.loop.host import Tensor
+from keras_fglstm.loop.interface import Backend
 
 __all__ = ["Tensor", "backend"]
 

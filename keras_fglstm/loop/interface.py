@@ -1,14 +1,13 @@
 """What differs between backends. It holds no equations."""
 
 import sys
-import traceback
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 from keras import ops
 
-Tensor: TypeAlias = Any
+from keras_fglstm.loop.host import HostCall, Tensor
 
 
 class Backend:
@@ -16,31 +15,22 @@ class Backend:
 
     Attributes:
         compiles: Whether `compiled` compiles. Only then are the methods for loops needed.
-        shard: How many state values one loop should hold, to fit the cache.
         many_weights: The number of weights from which it pays to take steps in blocks.
     """
 
     compiles = False
-    shard = many_weights = 0
+    many_weights = 0
 
     def is_traced(self, value: Any) -> bool:
         """Whether `value` stands for numbers that are not known yet."""
         return False
 
-    def exporting(self) -> bool:
-        """Whether a converter is tracing the model. None reads XLA calls or custom gradients.
+    def run(self, call: HostCall, inputs: Any, training: bool) -> Sequence[Tensor]:
+        """The outputs of `call`: from its kernel where that can run, and else from `portable`."""
+        return call.portable(inputs)
 
-        Keras has no flag for this, so the callers tell: `Model.export` or one of the converters.
-        """
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-        return any(
-            name.startswith(("tf2onnx", "tensorflow.lite"))
-            or (name.startswith("keras.") and ".export" in name)
-            for name in modules
-        )
-
-    def on_cpu(self) -> bool:
-        """Whether the loops will run compiled on a CPU, which their sizes are tuned for."""
+    def may_be_exported(self, training: bool = False) -> bool:
+        """Whether a converter may yet read this trace. None reads XLA calls or custom gradients."""
         return False
 
     def lanes(self) -> int:

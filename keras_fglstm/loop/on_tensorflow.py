@@ -1,37 +1,79 @@
-"""TensorFlow, whose graphs call loops that XLA compiles."""
+"""TensorFlow, whose graphs call the kernel, or loops that XLA compiles.
+
+Neither can be saved and converted, and a `tf.function` keeps its trace for whoever asks later. So
+they go only into graphs that will never be handed on: those of Keras's own loops, ours, and those
+that train under a gradient tape. Any other graph gets plain operations.
+"""
 
 import functools
-import os
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import tree
+from tensorflow.python.eager import record
+from tensorflow.python.saved_model import save_context
 
-from keras_fglstm.loop.interface import Backend, Tensor
+from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
+from keras_fglstm.loop.interface import Backend
+from keras_fglstm.loop.threads import thread_count
+
+# The functions of `fit`, `evaluate` and `predict`, and ours. If Keras renames its own, they only
+# get slower.
+PRIVATE = ("one_step_on_data", "keras_fglstm_compiled")
 
 
 class TensorFlow(Backend):
     compiles = True
-    shard, many_weights = 14_000, 20_000  # each loop gets a core and that core's cache
+    many_weights = 20_000
 
     def is_traced(self, value: Any) -> bool:
         return tf.is_symbolic_tensor(value)
 
-    def on_cpu(self) -> bool:
-        return not tf.config.get_visible_devices("GPU") and not self.exporting()
+    def may_be_exported(self, training: bool = False) -> bool:
+        if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context():
+            return False
+        name = getattr(tf.compat.v1.get_default_graph(), "name", "")
+        private = name in PRIVATE or (training and record.could_possibly_record())
+        return not private or save_context.in_save_context()
+
+    def run(self, call: HostCall, inputs: Any, training: bool) -> Sequence[Tensor]:
+        in_xla = tf.__internal__.get_enclosing_xla_context()
+        if in_xla or self.may_be_exported(training) or not _on_cpu():
+            return call.portable(inputs)
+        flat, tensors = FlatCall(call, inputs), [*map(tf.convert_to_tensor, tensors_in(inputs))]
+        # Without a tape, nobody can say yet which gradients will be asked for.
+        taped = record.could_possibly_record()
+        wanted = [
+            x.dtype.is_floating and (not taped or record.should_record_backprop([x]))
+            for x in tensors
+        ]
+
+        @tf.custom_gradient
+        def forward(*tensors: Tensor) -> tuple:
+            def gradient(*upstream: Tensor) -> list:
+                dense = [tf.convert_to_tensor(d) for d in upstream]
+                find = _kernel_gradient if flat.has_backward else _portable_gradient
+                found = iter(find(flat, wanted, tensors, dense))
+                return [next(found) if want else None for want in wanted]
+
+            return _on_host(flat.forward, flat.shapes(tensors), tensors), gradient
+
+        return forward(*tensors)
 
     def lanes(self) -> int:
-        return (os.cpu_count() or 1) if self.on_cpu() else 1
+        return thread_count() if _on_cpu() and not self.may_be_exported(training=True) else 1
 
     def compiled(self, function: Callable, xla: bool = True) -> Callable:
         @functools.lru_cache(maxsize=256)
         def trace(settings: Hashable, specs: tuple) -> Callable:
-            def bound(*tensors: Any) -> Any:
+            def keras_fglstm_compiled(*tensors: Any) -> Any:
                 return function(settings, *tensors)
 
-            traced = tf.function(bound, jit_compile=xla, autograph=False)
+            traced = tf.function(keras_fglstm_compiled, jit_compile=xla, autograph=False)
             return traced.get_concrete_function(*specs)
 
         def call(settings: Hashable, *tensors: Any) -> Any:
@@ -97,3 +139,37 @@ class TensorFlow(Backend):
             return outputs, gradient
 
         return run(*tree.flatten(inputs))
+
+
+def _on_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU")
+
+
+def _on_host(kernel: Callable, shapes: Sequence, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if tf.executing_eagerly():
+        return [*map(tf.convert_to_tensor, kernel(*map(np.asarray, tensors)))]
+    with record.stop_recording():
+        outputs = tf.numpy_function(kernel, tensors, [tf.float32] * len(shapes), stateful=False)
+    for output, shape in zip(outputs, shapes, strict=True):
+        output.set_shape(shape)
+    return outputs
+
+
+def _kernel_gradient(call: FlatCall, wanted: list, tensors: Sequence, upstream: list) -> list:
+    @tf.custom_gradient
+    def backward(*given: Tensor) -> tuple:
+        def refuse(*_: Tensor) -> None:
+            raise NotImplementedError("A second or forward-mode derivative needs unroll=True.")
+
+        shapes = [x.shape for x in itertools.compress(tensors, wanted)]
+        return _on_host(functools.partial(call.backward, wanted), shapes, given), refuse
+
+    return backward(*tensors, *upstream)
+
+
+def _portable_gradient(call: FlatCall, wanted: list, tensors: Sequence, upstream: list) -> list:
+    sources = [*itertools.compress(tensors, wanted)]
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        outputs = call.portable(*tensors)
+    return tape.gradient(outputs, sources, tuple(upstream))

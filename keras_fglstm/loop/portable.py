@@ -1,4 +1,4 @@
-"""The one time loop behind every layer.
+"""The portable time loop, in `keras.ops`, for all that the fused kernel does not run.
 
 The forward pass keeps only the state at the start of each block of steps. The backward pass runs
 each block again and differentiates it while it is still in cache. So memory stays small, and the
@@ -72,7 +72,7 @@ def scan(
         return tuple(_advance(plan, job, 0) for job in jobs)
     if not backend.compiles:
         return tuple(_eager(plan, job) for job in jobs)
-    if backend.exporting():
+    if backend.may_be_exported(training):
         return tuple(_forward(plan, job)[0] for job in jobs)
 
     # Longer blocks keep fewer states and add up weight gradients less often, but compile slower.
@@ -80,7 +80,7 @@ def scan(
         sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights))
         > backend.many_weights
     ):
-        plan = plan._replace(block=4 if training and first.shape[-1] == 1 else 2)
+        plan = plan._replace(block=2)
     steps, size = ops.shape(first)[0], _capacity(first, plan.block)
     padded = not (isinstance(size, int) and size == steps)
     results = backend.with_gradient(

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_fglstm._outliers import without_outliers
 from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.cellwise import Followed, Recurrence, follow
 from keras_fglstm.preprocessing import series
 from keras_fglstm.preprocessing.base import RawLayer
 from keras_fglstm.preprocessing.series import NAN
@@ -124,6 +125,33 @@ class AdaptedLayer(RawLayer):
     def read(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         if isinstance(inputs, keras.KerasTensor):  # a model may be put together before adapt()
             return super().read(inputs, mask)
+        values, times = self._read_all(inputs, mask)
+        return values + self._hidden(), times
+
+    def follow(
+        self,
+        equations: Recurrence,
+        inputs: Tensor,
+        mask: Tensor,
+        state: tuple,
+        step: Tensor,
+        training: bool,
+    ) -> Followed:
+        """Run a recurrence on raw input from `state`, after `step` earlier steps."""
+        values, times = self._read_all(inputs, mask)
+        times = times + step if self.time_column is None else times
+        return follow(equations, values, times, self._hidden(), self.statistics(), state, training)
+
+    def statistics(self) -> series.Statistics:
+        median, deviation = self.median.value, self.deviation.value
+        span = ops.broadcast_to(self.span.value, (self.features,))
+        return series.Statistics(median, deviation, self.seen - AVERAGED, span)
+
+    def _hidden(self) -> Tensor:
+        """What to add to the values: NaN for the features that training never measured."""
+        return ops.where(self.seen > UNSEEN, 0.0, NAN)
+
+    def _read_all(self, inputs: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         self.seen.filled = self.seen.filled or backend.was_restored(self.seen)
         if not self.seen.filled:
             raise ValueError(
@@ -131,19 +159,12 @@ class AdaptedLayer(RawLayer):
                 "Call its adapt() on the training data before using it."
             )
         values, times = super().read(inputs, mask)
-        return values + ops.where(self.seen > UNSEEN, 0.0, NAN), times
-
-    def flaws(self, values: Tensor, times: Tensor) -> Tensor:
-        flawed = super().flaws(values, times)
-        if self.time_column is None or not self.reads_times:
-            return flawed
-        measured = ops.cast(series.active(values), "float32")
-        first = measured * ops.cast(ops.cumsum(measured, axis=1) < 1.5, "float32")
-        return ops.logical_or(flawed, first * ops.abs(times) > LATEST * self.span)
-
-    def zero_if_summed(self, filled: Tensor, measured: Tensor, zero: Tensor) -> Tensor:
-        """`filled`, but with `zero` where a summed feature was not measured."""
-        return ops.where(self.seen > AVERAGED, series.fill(measured, zero), filled)
+        if self.time_column is not None and self.reads_times:
+            # No right result can come of a stay whose times float32 has rounded.
+            measured = ops.cast(series.active(values), "float32")
+            first = measured * ops.cast(ops.cumsum(measured, axis=1) < 1.5, "float32")
+            values = ops.where(first * ops.abs(times) > LATEST * self.span, float("inf"), values)
+        return values, times
 
     def visible(self) -> np.ndarray:
         """The lowest and highest raw values that the layer tells apart, `(2, features)`."""

@@ -9,6 +9,7 @@ from keras import ops
 
 from keras_fglstm.layers.origin import Origin, set_origin
 from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.cellwise import is_infinite, spoiled_from
 from keras_fglstm.preprocessing import series
 from keras_fglstm.preprocessing.series import NAN
 from keras_fglstm.preprocessing.statistics import check_time_column
@@ -97,6 +98,7 @@ class RawLayer(keras.layers.Layer):
             column = self.time_column % self.width
             times = x[:, :, column : column + 1]
             x = ops.concatenate([x[:, :, :column], x[:, :, column + 1 :]], axis=-1)
+            x = ops.where(is_infinite(times), float("inf"), x)
         return (x if mask is None else ops.where(ops.expand_dims(mask, -1), x, NAN)), times
 
     def _check_precision(self, dtype: str) -> None:
@@ -110,21 +112,13 @@ class RawLayer(keras.layers.Layer):
                 'features)), and give any layer before this one dtype="float32".'
             )
 
-    def flaws(self, values: Tensor, times: Tensor) -> Tensor:
-        """`(stays, steps, 1)`: whether a step holds something that no right result can come of."""
-        flawed = series.any_infinite(values)
-        if self.time_column is None:
-            return flawed
-        return ops.logical_or(flawed, series.any_infinite(times))
-
-    def finished(self, outputs: Tensor, values: Tensor, times: Tensor) -> Tensor:
-        """`outputs` in the layer's dtype, and NaN from a stay's first flawed step on."""
-        spoiled = ops.cumsum(ops.cast(self.flaws(values, times), "float32"), axis=1) > 0
-        return ops.cast(outputs + ops.where(spoiled, NAN, 0.0), self.compute_dtype)
+    def finished(self, outputs: Tensor, values: Tensor) -> Tensor:
+        """`outputs` in the layer's dtype, and NaN from a stay's first infinite value on."""
+        return ops.cast(outputs + ops.where(spoiled_from(values), NAN, 0.0), self.compute_dtype)
 
     def raw_again(self, outputs: Tensor, values: Tensor, times: Tensor) -> Tensor:
         """`outputs` with the time column put back, and infinities left for the next layer."""
-        outputs = ops.where(series.is_infinite(values), float("inf"), outputs)
+        outputs = ops.where(is_infinite(values), float("inf"), outputs)
         if self.time_column is None:
             return outputs
         column = self.time_column % self.width

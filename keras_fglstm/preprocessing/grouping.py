@@ -4,10 +4,8 @@ import itertools
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_fglstm.layers.origin import CHANNELS, Origin
-from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.preprocessing import series
 from keras_fglstm.preprocessing.parts import HistoryLayer, check_clip, check_method
 
@@ -63,20 +61,12 @@ class FeatureGrouping(HistoryLayer):
     def reads_times(self) -> bool:
         return self.deltas or self.impute == "interpolate"
 
-    def origin(self) -> Origin:
-        channels = tuple(itertools.compress(CHANNELS, (True, self.indicators, self.deltas)))
-        return super().origin()._replace(channels=channels)
+    def equations(self) -> series.Grouping:
+        names = tuple(itertools.compress(CHANNELS, (True, self.indicators, self.deltas)))
+        return series.Grouping(names, forward=self.impute != "median", clip=self.clip)
 
-    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
-        z = series.standardize(values, self.median, self.deviation, self.clip)
-        filled, past, state = series.impute(self.impute, z, times, 0.0, state, self.deltas)
-        zero = series.standardize(0.0, self.median, self.deviation, self.clip)
-        channels = [self.zero_if_summed(filled, z, zero)]
-        if self.indicators:
-            channels.append(series.indicators(z))
-        if self.deltas:
-            channels.append(series.time_differences(z, past, self.span))
-        return ops.concatenate(channels, axis=-1), state
+    def origin(self) -> Origin:
+        return super().origin()._replace(channels=self.equations().names)
 
     def output_width(self) -> int:
         return self.features * (1 + self.indicators + self.deltas)

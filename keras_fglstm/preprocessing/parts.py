@@ -46,20 +46,24 @@ class HistoryLayer(AdaptedLayer):
             reads_ahead=reason if self.filling == "interpolate" else None,
         )
 
-    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
-        """The float32 output for what `read` gave, and the new state. It goes on from `state`."""
+    def equations(self) -> series.Grouping:
         raise NotImplementedError
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        values, times = self.read(inputs, mask)
-        return self.finished(self.advance(values, times, None)[0], values, times)
+    def call(self, inputs: Tensor, mask: Tensor | None = None, training: bool = False) -> Tensor:
+        equations, start = self.equations(), self.stream_start(inputs)
+        if self.filling != "interpolate":
+            outputs = self.follow(equations, inputs, mask, start, 0.0, training).outputs
+            return ops.cast(outputs, self.compute_dtype)
+        (values, times), learned = self.read(inputs, mask), self.statistics()
+        z, live = equations.scaled(values, learned), series.active(values)
+        states = series.interpolate(z, times, equations.scaled(learned.median, learned), training)
+        return self.finished(ops.concatenate(equations.after(z, states, live, learned), -1), values)
 
     def stream_start(self, inputs: Tensor) -> tuple:
-        return (ops.full((ops.shape(inputs)[0], self.features), series.NAN, "float32"),) * 3
+        return series.no_history(inputs, self.features)
 
     def stream_step(self, inputs: Tensor, state: tuple, mask: Tensor, step: Tensor) -> tuple:
-        values, times = self.read(inputs, mask)
-        outputs, state = self.advance(values, step if self.time_column is None else times, state)
+        outputs, state, _ = self.follow(self.equations(), inputs, mask, state, step, False)
         return ops.cast(outputs, self.compute_dtype), state
 
 
@@ -119,9 +123,8 @@ class Impute(HistoryLayer):
     def reads_times(self) -> bool:
         return self.method == "interpolate"
 
-    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
-        filled, _, state = series.impute(self.method, values, times, self.median.value, state)
-        return self.zero_if_summed(filled, values, 0.0), state
+    def equations(self) -> series.Grouping:
+        return series.Grouping(("values",), forward=self.method != "median", standardized=False)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"method": self.method}
@@ -140,8 +143,8 @@ class Indicators(RawLayer):
         return replace(super().traits, values="ignores")
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        values, times = self.read(inputs, mask)
-        return self.finished(series.indicators(values), values, times)
+        values, _ = self.read(inputs, mask)
+        return self.finished(series.indicators(values), values)
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -163,6 +166,5 @@ class TimeDifferences(HistoryLayer):
     def traits(self) -> Traits:
         return replace(super().traits, values="ignores")
 
-    def advance(self, values: Tensor, times: Tensor, state: tuple | None) -> tuple[Tensor, Any]:
-        past, state = series.history(values, times, state)
-        return series.time_differences(values, past, self.span), state
+    def equations(self) -> series.Grouping:
+        return series.Grouping(("time differences",), standardized=False)

@@ -68,7 +68,7 @@ class PercentileEmbedding(AdaptedLayer):
         self.edges.assign(edges)
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x, times = self.read(inputs, mask)
+        x, _ = self.read(inputs, mask)
         measured = series.indicators(x)
         # A value is in a bucket if it is above that bucket's lower edge but not the next one's.
         edges = [self.edges[i] for i in range(self.buckets - 1)]
@@ -77,7 +77,7 @@ class PercentileEmbedding(AdaptedLayer):
         total = ops.matmul(ops.concatenate(inside, axis=-1), self.embeddings)
         mean = total / ops.maximum(ops.sum(measured, axis=-1, keepdims=True), 1.0)
         outputs = ops.concatenate([mean, measured], axis=-1) if self.indicators else mean
-        return self.finished(outputs, x, times)
+        return self.finished(outputs, x)
 
     def output_width(self) -> int:
         return self.size + self.features * self.indicators

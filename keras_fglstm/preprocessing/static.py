@@ -52,12 +52,12 @@ class StaticFeatures(AdaptedLayer):
         super().adapt(observed)
 
     def call(self, inputs: Tensor) -> Tensor:
-        x, times = self.read(ops.expand_dims(backend.with_width(inputs, 2, self.width), 1))
+        x, _ = self.read(ops.expand_dims(backend.with_width(inputs, 2, self.width), 1))
         z = series.standardize(x, self.median, self.deviation, self.clip)
         outputs = series.fill(z, 0.0)
         if self.indicators:
             outputs = ops.concatenate([outputs, series.indicators(z)], axis=-1)
-        return self.finished(outputs, x, times)[:, 0]
+        return self.finished(outputs, x)[:, 0]
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

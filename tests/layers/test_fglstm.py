@@ -4,8 +4,8 @@ import pytest
 from keras import ops
 
 from keras_fglstm import FGLSTM, FGLSTMCell, group_mask
+from keras_fglstm.layers import fglstm_cell
 from keras_fglstm.loop import portable
-from keras_fglstm.loop.backend import backend
 
 pytestmark = pytest.mark.backends
 array = ops.convert_to_numpy
@@ -76,7 +76,7 @@ def test_the_paths_for_very_large_inputs_give_the_same(monkeypatch):
     layer, mask = FGLSTM(16, 4, zoneout=0.2, return_sequences=True), ops.convert_to_tensor(mask)
     layer.build(x.shape)
     expected = gradients(layer, x, mask=mask)
-    monkeypatch.setattr(backend, "shard", 500)
+    monkeypatch.setattr(fglstm_cell, "WIDEST_FUSED", 0)
     monkeypatch.setattr(portable, "EAGER_VALUES", 0)
     keras.tree.map_structure(close, gradients(layer, x, mask=mask), expected)
 

@@ -1,0 +1,230 @@
+"""The fused kernel of a grouped LSTM: both passes over a whole batch.
+
+The stays are sorted by their number of steps and cut into tiles, and a tile stops at its longest
+stay. An item of work is one group's share of the tiles. Items depend only on the shapes, and each
+writes its own part of the results, so the number of threads changes no bit of them.
+
+The forward pass keeps nothing. The backward pass runs a tile forward again, one segment of steps at
+a time from the last. For a stay of several segments it first notes the states at their starts, so
+memory grows only by one state a segment.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from keras_fglstm.loop.kernel import tiles
+from keras_fglstm.loop.kernel.recurrence import (
+    BLOCK,
+    COLUMNS,
+    SUMMED_STEPS,
+    Tile,
+    add_weight_gradient,
+    advance,
+    retreat,
+)
+from keras_fglstm.loop.kernel.running import as_argument, compiled, part, share_out
+from keras_fglstm.loop.kernel.schedule import Schedule
+from keras_fglstm.loop.kernel.tiles import Batch, Layout, Place
+from keras_fglstm.loop.kernel.units import KEPT
+from keras_fglstm.loop.kernel.vectors import (
+    LANES,
+    fma,
+    load,
+    load_several,
+    room,
+    set_float_mode,
+    splat,
+    store,
+    take_next,
+)
+
+FORWARD_STEPS = 16  # of a segment whose activations are not kept
+SEGMENT_BYTES = 16_000_000  # a thread's working memory for one whose activations are
+FEWEST_ITEMS = 16  # few groups are divided by their tiles too, so that every thread has work
+
+
+def forward(
+    equations: Any, layout: Layout, batch: Batch, schedule: Schedule, sequences: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The last states, and if asked for, h at each step as `(stays, steps, groups, units)`."""
+    stays, length, _ = batch.x.shape
+    states = np.empty_like(batch.states)
+    outputs = np.empty((stays * sequences, length, layout.groups, layout.units), np.float32)
+    shares, cost = _shares(layout, schedule)
+    arguments = as_argument(equations), layout, batch, schedule, shares, states, outputs
+    share_out(_forward, arguments, layout.groups * shares, cost)
+    return states, outputs
+
+
+def backward(
+    equations: Any,
+    layout: Layout,
+    batch: Batch,
+    schedule: Schedule,
+    d_states: np.ndarray,
+    d_outputs: np.ndarray,
+    for_x: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The gradients of the weights, of the first states and, if `for_x`, of x."""
+    shares, cost = _shares(layout, schedule)
+    d_weights, d_states = np.empty((shares, len(batch.weights)), np.float32), d_states.copy()
+    d_x = np.zeros((len(batch.x) * for_x, *batch.x.shape[1:]), np.float32)
+    row = 4 * LANES * ((3 + KEPT) * layout.units + np.diff(layout.column_starts).max() + 4)
+    segment = int(np.clip(schedule.counts.max(initial=1), 1, max(SEGMENT_BYTES // row, 1)))
+    gradients = d_weights, d_states, d_x, d_outputs
+    arguments = as_argument(equations), layout, batch, schedule, segment, *gradients
+    share_out(_backward, arguments, layout.groups * shares, 3 * cost)
+    return d_weights.sum(axis=0) if shares > 1 else d_weights[0], d_states, d_x
+
+
+def _shares(layout: Layout, schedule: Schedule) -> tuple[int, int]:
+    """Into how many items each group is divided, and about how many instructions all take."""
+    rows, stays = schedule.counts.shape
+    steps = int(schedule.counts.sum()) // LANES // rows + int(schedule.counts.max(initial=0))
+    cost = layout.groups * (steps + 8) * layout.units * (4 * layout.units + 100)
+    return max(min(FEWEST_ITEMS // layout.groups, -(-stays // LANES)), 1), cost
+
+
+@part
+def _resume(tile: Tile, states: np.ndarray) -> None:
+    """Start a segment from `states`, which is h and then c."""
+    for k in range(0, tile.units * LANES, LANES):
+        store(tile.rows, k, fma(load(states, k), load(tile.noise, k), splat(-0.0)))
+        store(tile.rows, tile.states + 2 * k, load_several(states, 2 * k, 2))
+
+
+@part
+def _note(tile: Tile, row: int, states: np.ndarray) -> None:
+    """Copy the states before `row`."""
+    for k in range(0, 2 * tile.units * LANES, LANES):
+        store(states, k, load(tile.rows, row * tile.stride + tile.states + k))
+
+
+@compiled
+def _forward(
+    counter: np.ndarray,
+    equations: Any,
+    layout: Layout,
+    batch: Batch,
+    schedule: Schedule,
+    shares: int,
+    last_states: np.ndarray,
+    outputs: np.ndarray,
+) -> None:
+    mode, steps, states = set_float_mode(-1), schedule.steps, room(2 * layout.units)
+    no, before = np.bool_(False), np.int64(-1)  # as constants, each would be compiled apart
+    for _ in range(layout.groups * shares):
+        item = take_next(counter)
+        if item >= layout.groups * shares:
+            break
+        tile = tiles.new_tile(layout, item // shares, np.int64(FORWARD_STEPS))
+        weights = tiles.packed(layout, batch.weights, item // shares, tile.inputs, no)[0]
+        for number in range(item % shares, -(-len(batch.x) // LANES), shares):
+            place = tiles.place_of(schedule, item // shares, number)
+            tiles.start_tile(tile, batch, place, states)
+            if len(outputs):
+                tiles.write_outputs(states, steps, place, before, outputs)
+            for first in range(0, place.counts[0], FORWARD_STEPS):
+                count = min(place.counts[0] - first, FORWARD_STEPS)
+                _resume(tile, states)
+                tiles.read_segment(tile, layout, batch, steps, place, first, count)
+                stride = 1 if len(outputs) else count
+                for row in range(0, count, stride):
+                    advance(equations, tile, weights, first, row, row + stride, no)
+                    _note(tile, row + stride, states)
+                    if len(outputs):
+                        tiles.write_outputs(states, steps, place, first + row, outputs)
+            for i in range(2):
+                tiles.write_units(states, i * layout.units * LANES, place, last_states[i])
+    set_float_mode(mode)
+
+
+@compiled
+def _backward(
+    counter: np.ndarray,
+    equations: Any,
+    layout: Layout,
+    batch: Batch,
+    schedule: Schedule,
+    segment: int,
+    d_weights: np.ndarray,
+    d_states: np.ndarray,
+    d_x: np.ndarray,
+    d_outputs: np.ndarray,
+) -> None:
+    mode, shares, units = set_float_mode(-1), len(d_weights), layout.units
+    yes, before = np.bool_(True), np.int64(-1)
+    for _ in range(layout.groups * shares):
+        item = take_next(counter)
+        if item >= layout.groups * shares:
+            break
+        group = item // shares
+        tile = tiles.new_tile(layout, group, segment)
+        weights = tiles.packed(layout, batch.weights, group, tile.inputs, yes)
+        totals = room(units * -(-tile.inputs // COLUMNS) * BLOCK)
+        totals[:] = 0
+        for number in range(item % shares, -(-len(batch.x) // LANES), shares):
+            place = tiles.place_of(schedule, group, number)
+            for i in range(2):
+                tiles.read_units(d_states[i], place, tile.slopes, i * layout.units * LANES)
+            _tile_backward(
+                equations,
+                tile,
+                layout,
+                batch,
+                schedule.steps,
+                place,
+                segment,
+                weights,
+                totals,
+                d_x,
+                d_outputs,
+            )
+            if len(d_outputs):
+                tiles.add_output_gradient(tile.slopes, schedule.steps, place, before, d_outputs)
+            for i in range(2):
+                tiles.write_units(tile.slopes, i * layout.units * LANES, place, d_states[i])
+        tiles.write_weight_gradient(layout, group, tile.inputs, totals, d_weights[item % shares])
+    set_float_mode(mode)
+
+
+@part
+def _tile_backward(
+    equations: Any,
+    tile: Tile,
+    layout: Layout,
+    batch: Batch,
+    steps: np.ndarray,
+    place: Place,
+    segment: int,
+    weights: tuple,
+    totals: np.ndarray,
+    d_x: np.ndarray,
+    d_outputs: np.ndarray,
+) -> None:
+    segments, size = -(-place.counts[0] // segment), 2 * tile.units * LANES
+    starts, wanted = (
+        room((segments + 1) * 2 * tile.units),
+        tile.inputs - 1 if len(d_x) else tile.units,
+    )
+    tiles.start_tile(tile, batch, place, starts)
+    # All segments but the last go forward to find the next one's start. Then all go back.
+    for turn in range(1 - segments, segments):
+        number, back = segments - 1 - abs(turn), turn >= 0
+        first = number * segment
+        count = min(place.counts[0] - first, segment)
+        _resume(tile, starts[number * size :])
+        tiles.read_segment(tile, layout, batch, steps, place, first, count)
+        advance(equations, tile, weights[0], first, np.int64(0), count, back)
+        if not back:
+            _note(tile, count, starts[(number + 1) * size :])
+            continue
+        for row in range(count - 1, -1, -1):
+            if len(d_outputs):
+                tiles.add_output_gradient(tile.slopes, steps, place, first + row, d_outputs)
+            retreat(equations, tile, weights[1], first, row, wanted)
+            if len(d_x):
+                tiles.write_input_gradient(tile, layout, batch, steps, place, first + row, d_x)
+            if row % SUMMED_STEPS == 0:
+                add_weight_gradient(tile, totals, row, min(row + SUMMED_STEPS, count))

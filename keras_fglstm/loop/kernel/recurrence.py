@@ -1,0 +1,156 @@
+"""A tile's steps, forward and backward. A tile is one vector of stays in one group.
+
+A group's weights and a tile's state fit the processor's cache, so a step reads no main memory. Each
+weight multiplies a whole vector of stays.
+
+The steps of a segment lie in `rows`, one row of vectors each:
+
+    inputs: h as it is fed back (units) | x (columns) | 1, which carries the bias
+    states: h and c before the step (2 * units)
+    kept:   the activations (KEPT * units), which the gates' gradients later overwrite
+    draws:  zoneout's two integers for the step
+
+The backward pass takes each row's gradient from its activations, then the gradient of its inputs by
+one product. It adds up the weights' gradient a few rows at a time, while they are still in cache.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_fglstm.loop.kernel.running import inlined, part
+from keras_fglstm.loop.kernel.units import KEPT, step, step_back
+from keras_fglstm.loop.kernel.vectors import (
+    LANES,
+    add_outer,
+    add_scaled,
+    fma,
+    load,
+    load_planes,
+    load_several,
+    splat,
+    store,
+    store_planes,
+    zeros,
+)
+
+ROWS = 12  # sums that a product holds in registers
+COLUMNS = 6 if LANES == 16 else 3  # the weights' gradient holds 4 by this many sums in registers
+BLOCK = 4 * COLUMNS
+SUMMED_STEPS = 32  # rows that the weights' gradient reads at once
+
+
+class Tile(NamedTuple):
+    """A thread's working memory.
+
+    Attributes:
+        units: The group's units.
+        inputs: The number of a row's inputs.
+        states: Where that part of a row begins, in numbers. Likewise `kept` and `draws`.
+        stride: The numbers in a row.
+        rows: The segment.
+        lengths: One vector: each stay's number of steps.
+        noise: Each unit's factor when it is fed back, each unit's integer for zoneout, and
+            zoneout's threshold and share.
+        slopes: The gradients of h and of c.
+        sums: The result of a product.
+    """
+
+    units: int
+    inputs: int
+    states: int
+    kept: int
+    draws: int
+    stride: int
+    rows: np.ndarray
+    lengths: np.ndarray
+    noise: np.ndarray
+    slopes: np.ndarray
+    sums: np.ndarray
+
+
+@inlined
+def _product(
+    weights: np.ndarray, rows: int, source: np.ndarray, at: int, inner: int, target: np.ndarray
+) -> None:
+    """A matrix, packed `(rows / ROWS, inner, ROWS)`, times `inner` vectors from `at` on."""
+    for row in range(0, rows, ROWS):
+        sums = zeros(ROWS)
+        for i in range(inner):
+            sums = add_scaled(sums, weights, row * inner + i * ROWS, load(source, at + i * LANES))
+        store(target, row * LANES, sums)
+
+
+@inlined
+def _shared(tile: Tile, first: int, row: int) -> tuple:
+    """What all units need of a row: the steps that are left, and zoneout's draws and settings."""
+    left = fma(splat(first + row), splat(-1), load(tile.lengths, 0))
+    for_h, for_c = load_several(tile.rows, row * tile.stride + tile.draws, 2)
+    threshold, share = load_several(tile.noise, 2 * tile.units * LANES, 2)
+    return left, for_h, for_c, threshold, share
+
+
+@part
+def advance(
+    equations: Any, tile: Tile, weights: np.ndarray, first: int, start: int, stop: int, keep: bool
+) -> None:
+    """Take rows `start` to `stop`, of which row 0 is the stays' step number `first`."""
+    rows, noise, sums, plane = tile.rows, tile.noise, tile.sums, tile.units * LANES
+    for row in range(start, stop):
+        now, then, shared = row * tile.stride, (row + 1) * tile.stride, _shared(tile, first, row)
+        old, new, kept = now + tile.states, then + tile.states, now + tile.kept
+        _product(weights, 4 * tile.units, rows, now, tile.inputs, sums)
+        for k in range(0, plane - LANES, 2 * LANES):
+            gates, states = (
+                load_planes(sums, k, plane, 4, 2),
+                load_planes(rows, old + k, plane, 2, 2),
+            )
+            pair = step(equations, gates, states, load_several(noise, plane + k, 2), shared)
+            store_planes(rows, new + k, plane, pair[:2])
+            if keep:
+                store_planes(rows, kept + k, plane, pair[2:])
+        if tile.units % 2:
+            k = plane - LANES
+            gate, state = load_planes(sums, k, plane, 4, 1), load_planes(rows, old + k, plane, 2, 1)
+            single = step(equations, gate, state, load_several(noise, plane + k, 1), shared)
+            store_planes(rows, new + k, plane, single[:2])
+            store_planes(rows, kept + k, plane, single[2:])
+        for k in range(0, plane, LANES):
+            store(rows, then + k, fma(load(rows, new + k), load(noise, k), splat(-0.0)))
+
+
+@part
+def retreat(
+    equations: Any, tile: Tile, transposed: np.ndarray, first: int, row: int, wanted: int
+) -> None:
+    """Take the gradient back through one row, as far as its first `wanted` inputs."""
+    rows, noise, slopes, sums = tile.rows, tile.noise, tile.slopes, tile.sums
+    now, plane, shared = row * tile.stride, tile.units * LANES, _shared(tile, first, row)
+    for k in range(0, plane, LANES):
+        kept = load_planes(rows, now + tile.kept + k, plane, KEPT, 1)
+        states = load_planes(rows, now + tile.states + k, plane, 2, 1)
+        upstream, draw = load_planes(slopes, k, plane, 2, 1), load_several(noise, plane + k, 1)
+        gradients = step_back(equations, kept, states, upstream, draw, shared)
+        store_planes(rows, now + tile.kept + k, plane, gradients[:4])
+        store_planes(slopes, k, plane, gradients[4:])
+    _product(transposed, wanted, rows, now + tile.kept, 4 * tile.units, sums)
+    for k in range(0, plane, LANES):
+        store(slopes, k, fma(load(sums, k), load(noise, k), load(slopes, k)))
+
+
+@part
+def add_weight_gradient(tile: Tile, totals: np.ndarray, start: int, stop: int) -> None:
+    """Add rows `start` to `stop` to `totals`, which is `(units, blocks, 4, COLUMNS)` vectors.
+
+    The last block may read past the inputs. Its spare sums are never used.
+    """
+    rows, stride, at = tile.rows, tile.stride, 0
+    for unit in range(tile.units):
+        gates = tile.kept + 4 * unit * LANES
+        for column in range(0, tile.inputs * LANES, COLUMNS * LANES):
+            sums = load_several(totals, at, BLOCK)
+            for now in range(start * stride, stop * stride, stride):
+                d_gates = load_several(rows, now + gates, 4)
+                sums = add_outer(sums, d_gates, load_several(rows, now + column, COLUMNS))
+            store(totals, at, sums)
+            at += BLOCK * LANES

@@ -1,0 +1,87 @@
+"""One step of a few units, forward and backward, from the trace of the caller's equations.
+
+The equations are an object with the method
+
+    update(tape, gates, states, noise) -> (h, c)
+
+where `gates` are the four sums of weighted inputs, `states` are `(h, c)`, and `noise` is a `Noise`.
+Here a lane that is not live is made to keep its states.
+
+An operand that differs between units is a tuple with one vector for each. They are traced as one
+long vector, so that the processor can work on one unit while it waits for another's results.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from keras_fglstm.loop.kernel.tracing import Tape, Traced
+
+KEPT = 5  # the activations of a step
+
+
+class Noise(NamedTuple):
+    """What zoneout needs. All but the share are int32."""
+
+    unit_draw: Traced
+    step_draws: tuple[Traced, Traced]
+    threshold: Traced
+    share: Traced
+
+
+def _operands(tape: Tape, operands: Any) -> list[Traced]:
+    parts = (
+        cgutils.unpack_tuple(tape.builder, x) for x in cgutils.unpack_tuple(tape.builder, operands)
+    )
+    return [tape.joined(vectors) for vectors in parts]
+
+
+def _trace(tape: Tape, equations: Any, gates: list, states: list, draw: Any, shared: Any) -> list:
+    """`shared` holds the steps that are left, two draws, and zoneout's threshold and share."""
+    vectors = cgutils.unpack_tuple(tape.builder, shared)
+    left, for_h, for_c, threshold, share = (tape.joined([x] * tape.vectors) for x in vectors)
+    unit_draw = tape.joined(cgutils.unpack_tuple(tape.builder, draw))
+    step_draws = tape.integers(for_h), tape.integers(for_c)
+    noise = Noise(tape.integers(unit_draw), step_draws, tape.integers(threshold), share)
+    new = equations.update(tape, gates, states, noise)
+    return [tape.where(left > 0, *pair) for pair in zip(new, states, strict=True)]
+
+
+def _result(context: Any, tape: Tape, signature: Any, values: list[Traced]) -> Any:
+    kind = signature.return_type
+    parts = [context.make_tuple(tape.builder, kind.dtype, tape.split(x)) for x in values]
+    return context.make_tuple(tape.builder, kind, parts)
+
+
+@intrinsic
+def step(_: Any, kind: Any, gates: Any, states: Any, draw: Any, shared: Any) -> tuple:
+    """Returns the two new states, and then the activations that `step_back` needs."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
+        _, gate_values, state_values, *noise = values
+        tape = Tape(builder, len(draw))
+        operands = _operands(tape, gate_values), _operands(tape, state_values)
+        new = _trace(tape, kind.equations, *operands, *noise)
+        return _result(context, tape, signature, new + tape.kept)
+
+    return types.UniTuple(draw, 2 + KEPT)(kind, gates, states, draw, shared), emit
+
+
+@intrinsic
+def step_back(
+    _: Any, kind: Any, kept: Any, states: Any, slopes: Any, draw: Any, shared: Any
+) -> tuple:
+    """From the gradients of the new states, returns those of the four gates and the old states."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
+        _, kept_values, state_values, slope_values, *noise = values
+        tape = Tape(builder, len(draw))
+        tape.replayed = _operands(tape, kept_values)
+        gates, old = [tape.traced(0) for _ in range(4)], _operands(tape, state_values)
+        new = _trace(tape, kind.equations, gates, old, *noise)
+        gradients = tape.gradient(new, _operands(tape, slope_values), gates + old)
+        return _result(context, tape, signature, gradients)
+
+    return types.UniTuple(draw, 6)(kind, kept, states, slopes, draw, shared), emit
