@@ -79,6 +79,8 @@ def build(case):
     rng = np.random.default_rng(0)
     features = case.groups if isinstance(case.groups, int) else len(case.groups)
     x = rng.random((case.batch, case.steps, features * case.channels), "float32")
+    if case.layer == "grud":
+        x[..., features : 2 * features] = x[..., features : 2 * features] < 0.1
     first, noise = [], {}
     if case.mimic:
         cohort = load_mimic3(case.mimic, verbose=False)

@@ -64,6 +64,7 @@ SUBJECTS = {
     "Summaries": around(fg.Summaries, fg.StaticFeatures),
     "StaticFeatures": statics_alone,
     "FGLSTM": around(fg.FeatureGrouping, lambda: fg.FGLSTM(2, [0, 1, 0], return_sequences=True)),
+    "FGLSTM, skipping": around(three_channels, lambda: fg.FGLSTM(2, 3, skip_unmeasured=True)),
     "FGLSTMCell": around(fg.FeatureGrouping, lambda: layers.RNN(fg.FGLSTMCell(2, 3))),
     "GRUD": around(three_channels, lambda: fg.GRUD(2)),
     "GRUDCell": around(three_channels, lambda: layers.RNN(fg.GRUDCell(2))),

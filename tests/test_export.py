@@ -52,7 +52,12 @@ def model():
     standardize.adapt(COHORT.static)
     series, static = keras.Input((None, 3), name="series"), keras.Input((3,), name="static")
     x = grouping(series)
-    parts = [fg.FGLSTM(2, [0, 1, 0], zoneout=0.2)(x), fg.GRUD(2)(x), standardize(static)]
+    parts = [
+        fg.FGLSTM(2, [0, 1, 0], zoneout=0.2)(x),
+        fg.FGLSTM(2, 3, skip_unmeasured=True)(x),
+        fg.GRUD(2)(x),
+        standardize(static),
+    ]
     return keras.Model([series, static], layers.Dense(2, "sigmoid")(layers.Concatenate()(parts)))
 
 

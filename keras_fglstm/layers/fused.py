@@ -10,11 +10,11 @@ import numpy as np
 from keras_fglstm.layers import noise as regularization
 from keras_fglstm.layers.cell import Inputs
 from keras_fglstm.layers.equations import lstm_step
-from keras_fglstm.layers.noise import Noise
 from keras_fglstm.loop.kernel import grouped
+from keras_fglstm.loop.kernel.packing import Layout
 from keras_fglstm.loop.kernel.running import check_shapes, read_only
 from keras_fglstm.loop.kernel.schedule import Schedule, schedule
-from keras_fglstm.loop.kernel.tiles import Batch, Layout
+from keras_fglstm.loop.kernel.tiles import Batch
 
 
 @dataclass(frozen=True)

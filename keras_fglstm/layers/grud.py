@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -14,8 +14,10 @@ from keras_fglstm.layers.cell import Cell, Inputs
 from keras_fglstm.layers.origin import CHANNELS, Origin
 from keras_fglstm.layers.recurrent import UNCHECKED, Recurrent
 from keras_fglstm.loop import arithmetic
-from keras_fglstm.loop.backend import Tensor
-from keras_fglstm.loop.portable import Job
+from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.portable import Job, scan
+
+PREPARED_STEPS = 15  # few enough to stay in cache
 
 
 def _decay(z: Tensor) -> Tensor:
@@ -26,23 +28,53 @@ def _impute(x: Tensor, m: Tensor, last: Tensor, decay: Tensor) -> Tensor:
     return m * x + (1 - m) * decay * last  # standardized values decay to 0, the training centre
 
 
+def _remember(x: Tensor, m: Tensor, last: Tensor) -> Tensor:
+    return m * x + (1 - m) * last
+
+
+class _InputWeights(NamedTuple):
+    kernel: tuple
+    bias: Tensor
+    input_decay: Tensor
+    input_decay_bias: Tensor
+    hidden_decay: tuple
+    hidden_decay_bias: Tensor
+
+
+def _from_inputs(w: _InputWeights, x: Tensor, m: Tensor, d: Tensor, last: Tensor) -> tuple:
+    """All of a step that does not depend on h: the inputs' share of the sums, and h's decay."""
+    imputed = _impute(x, m, last, _decay(w.input_decay * d + w.input_decay_bias))
+    sums = arithmetic.product(w.kernel, ops.concatenate([imputed, m])) + w.bias
+    x_zr, x_c = ops.split(sums, [2 * w.hidden_decay_bias.shape[0]])
+    return x_zr, x_c, _decay(arithmetic.product(w.hidden_decay, d) + w.hidden_decay_bias)
+
+
+def _remembering(now: Job) -> tuple:
+    (x, m), (last,) = now.inputs, now.states
+    return (_remember(x, m, last),)
+
+
 @dataclass(frozen=True)
 class _Equations:
+    """Each tensor is `(width, batch)`. `prepared` inputs are `last` and `_from_inputs`."""
+
     gate: Callable
     squash: Callable
+    prepared: bool
 
     def __call__(self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple) -> tuple:
-        # Every tensor is (width, batch).
-        w, u_zr, u_c, w_h, b, w_x, b_x, b_h = weights
-        (x, m, d), (h, last) = inputs, states
-        imputed = _impute(x, m, last, _decay(w_x * d + b_x))
-        decay = _decay(arithmetic.product(w_h, d) + b_h)
-        h, fed_back = decay * h, decay * fed_back
-        x_z, x_r, x_c = ops.split(arithmetic.product(w, ops.concatenate([imputed, m])) + b, 3)
-        h_z, h_r = ops.split(arithmetic.product(u_zr, fed_back), 2)
-        z, r = self.gate(x_z + h_z), self.gate(x_r + h_r)
+        (on_inputs, u_zr, u_c), (h, last) = weights, states
+        if self.prepared:
+            last, x_zr, x_c, decay = inputs
+        else:
+            x, m, d = inputs
+            x_zr, x_c, decay = _from_inputs(on_inputs, x, m, d, last)
+            last = _remember(x, m, last)
+        decayed = decay * h
+        fed_back = decayed if fed_back is h else decay * fed_back
+        z, r = ops.split(self.gate(x_zr + arithmetic.product(u_zr, fed_back)), 2)
         c = self.squash(x_c + arithmetic.product(u_c, r * fed_back))
-        return z * h + (1 - z) * c, m * x + (1 - m) * last
+        return c + z * (decayed - c), last
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -142,7 +174,8 @@ class GRUDCell(Cell):
         return self.as_tensors(self.kernel, self.recurrent_kernel, bias, *decays)
 
     def equations(self) -> _Equations:
-        return _Equations(arithmetic.fastest(self.recurrent_activation), self.activation)
+        gate = arithmetic.fastest(self.recurrent_activation)
+        return _Equations(gate, self.activation, prepared=not backend.compiles)
 
     def split(self, whole: Job, input_scale: Tensor | None, training: bool) -> list[Job]:
         x, m, d = ops.split(whole.inputs[0], 3, axis=1)
@@ -153,12 +186,28 @@ class GRUDCell(Cell):
             # Scaling an indicator would break the imputation, so a dropped feature is not measured.
             m = m * ops.sign(ops.split(input_scale, 3)[1])
         w, u, b, w_x, b_x, w_h, b_h = whole.weights
-        matrices = (w, *ops.split(u, [2 * self.units], axis=1), w_h)
-        weights = (
-            *(arithmetic.with_transpose(ops.transpose(matrix)) for matrix in matrices),
-            *(ops.expand_dims(vector, 1) for vector in (b, w_x, b_x, b_h)),
+        w, u_zr, u_c, w_h = (
+            arithmetic.with_transpose(ops.transpose(matrix))
+            for matrix in (w, *ops.split(u, [2 * self.units], axis=1), w_h)
         )
-        return [whole._replace(weights=weights, inputs=(x, m, d))]
+        on_inputs = _InputWeights(w, b[:, None], w_x[:, None], b_x[:, None], w_h, b_h[:, None])
+        job = whole._replace(weights=(on_inputs, u_zr, u_c), inputs=(x, m, d))
+        return [job if backend.compiles else self._prepared(job)]
+
+    def _prepared(self, job: Job) -> Job:
+        """A Python loop pays for each operation, so what can be is done for many steps at once."""
+        x, m, d = job.inputs
+        ((_, (last,)),) = scan(_remembering, [Job((), job.states[1:], (x, m), ends=job.ends)], 1)
+        before = ops.concatenate([job.states[1][None], last[:-1]])
+        steps, features, batch = last.shape  # that loop may have stopped at the longest stay
+        parts: list[list] = [[], [], []]
+        for start in range(0, steps, PREPARED_STEPS):
+            count = min(steps - start, PREPARED_STEPS)
+            chunks = (ops.swapaxes(t[start : start + count], 0, 1) for t in (x, m, d, before))
+            columns = (ops.reshape(chunk, (features, count * batch)) for chunk in chunks)
+            for part, flat in zip(parts, _from_inputs(job.weights[0], *columns), strict=True):
+                part.extend(ops.split(flat, count, axis=1))
+        return job._replace(inputs=(last, *parts))
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         return parts[0]

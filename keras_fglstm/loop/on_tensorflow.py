@@ -23,7 +23,12 @@ from keras_fglstm.loop.threads import thread_count
 
 # The functions of `fit`, `evaluate` and `predict`, and ours. If Keras renames its own, they only
 # get slower.
-PRIVATE = ("one_step_on_data", "keras_fglstm_compiled")
+PRIVATE = (
+    "one_step_on_data",
+    "one_step_on_data_distributed",
+    "multi_step_on_data",
+    "keras_fglstm_compiled",
+)
 
 
 class TensorFlow(Backend):

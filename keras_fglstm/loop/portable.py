@@ -26,7 +26,7 @@ class Job(NamedTuple):
     Attributes:
         weights: The same at every step. They may be nested.
         states: What one step hands to the next.
-        inputs: Each is `(steps, ...)`.
+        inputs: Each is `(steps, ...)`. In a Python loop, any but the first may be a list of steps.
         constants: Like `weights`, but never differentiated: a dropout mask, say.
         step_constants: Like `inputs`, but never differentiated: each step's time, say.
         ends: Empty, or one int32 tensor with the step from which on a state's value is held.
@@ -124,7 +124,7 @@ def _pad(job: Job, steps: Tensor, size: Tensor) -> Job:
 def _advance(plan: _Plan, job: Job, start: Tensor) -> tuple[tuple, tuple]:
     """Take all of a job's steps, of which the first is step number `start`."""
     states, history, count = job.states, [], job.inputs[0].shape[0]
-    rows = _along(lambda x: iter(ops.unstack(x, count)), job)
+    rows = _along(lambda x: iter(x if isinstance(x, list) else ops.unstack(x, count)), job)
     for t in range(count):
         new = plan.step(_along(next, rows)._replace(states=states))
         if job.ends:
@@ -139,7 +139,8 @@ def _advance(plan: _Plan, job: Job, start: Tensor) -> tuple[tuple, tuple]:
 def _eager(plan: _Plan, job: Job) -> tuple[tuple, tuple]:
     """The loop for PyTorch, which differentiates it without help."""
     length = max(int(ops.max(job.ends[0])), 1) if job.ends else len(job.inputs[0])
-    job = _along(operator.itemgetter(slice(length)), job)
+    if length < len(job.inputs[0]):  # even a slice of everything costs its gradient a copy
+        job = _along(operator.itemgetter(slice(length)), job)
     if length * math.prod(job.states[0].shape) < EAGER_VALUES:
         return _advance(plan, job, 0)
     states, parts = job.states, []

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_fglstm.loop.kernel import tiles
+from keras_fglstm.loop.kernel import packing, tiles
+from keras_fglstm.loop.kernel.packing import Layout
 from keras_fglstm.loop.kernel.recurrence import (
     BLOCK,
     COLUMNS,
@@ -23,12 +24,13 @@ from keras_fglstm.loop.kernel.recurrence import (
     advance,
     retreat,
 )
-from keras_fglstm.loop.kernel.running import as_argument, compiled, part, share_out
+from keras_fglstm.loop.kernel.running import as_argument, compiled, inlined, part, share_out
 from keras_fglstm.loop.kernel.schedule import Schedule
-from keras_fglstm.loop.kernel.tiles import Batch, Layout, Place
+from keras_fglstm.loop.kernel.tiles import Batch, Place
 from keras_fglstm.loop.kernel.units import KEPT
 from keras_fglstm.loop.kernel.vectors import (
     LANES,
+    clear,
     fma,
     load,
     load_several,
@@ -83,13 +85,19 @@ def _shares(layout: Layout, schedule: Schedule) -> tuple[int, int]:
     rows, stays = schedule.counts.shape
     steps = int(schedule.counts.sum()) // LANES // rows + int(schedule.counts.max(initial=0))
     cost = layout.groups * (steps + 8) * layout.units * (4 * layout.units + 100)
-    return max(min(FEWEST_ITEMS // layout.groups, -(-stays // LANES)), 1), cost
+    return max(min(FEWEST_ITEMS // layout.groups, -(-stays // _gap.py_func(stays))), 1), cost
+
+
+@inlined
+def _gap(stays: int) -> int:
+    """The stays in a tile, which is also how far apart two units' numbers are."""
+    return 1 if stays <= LANES // 4 else LANES
 
 
 @part
 def _resume(tile: Tile, states: np.ndarray) -> None:
     """Start a segment from `states`, which is h and then c."""
-    for k in range(0, tile.units * LANES, LANES):
+    for k in range(0, tile.units * tile.gap, LANES):
         store(tile.rows, k, fma(load(states, k), load(tile.noise, k), splat(-0.0)))
         store(tile.rows, tile.states + 2 * k, load_several(states, 2 * k, 2))
 
@@ -97,7 +105,7 @@ def _resume(tile: Tile, states: np.ndarray) -> None:
 @part
 def _note(tile: Tile, row: int, states: np.ndarray) -> None:
     """Copy the states before `row`."""
-    for k in range(0, 2 * tile.units * LANES, LANES):
+    for k in range(0, 2 * tile.units * tile.gap, LANES):
         store(states, k, load(tile.rows, row * tile.stride + tile.states + k))
 
 
@@ -112,16 +120,17 @@ def _forward(
     last_states: np.ndarray,
     outputs: np.ndarray,
 ) -> None:
-    mode, steps, states = set_float_mode(-1), schedule.steps, room(2 * layout.units)
+    mode, steps, states = set_float_mode(-1), schedule.steps, room(2 * layout.units + 2)
+    gap = _gap(len(batch.x))
     no, before = np.bool_(False), np.int64(-1)  # as constants, each would be compiled apart
     for _ in range(layout.groups * shares):
         item = take_next(counter)
         if item >= layout.groups * shares:
             break
-        tile = tiles.new_tile(layout, item // shares, np.int64(FORWARD_STEPS))
-        weights = tiles.packed(layout, batch.weights, item // shares, tile.inputs, no)[0]
-        for number in range(item % shares, -(-len(batch.x) // LANES), shares):
-            place = tiles.place_of(schedule, item // shares, number)
+        tile = tiles.new_tile(layout, item // shares, gap, np.int64(FORWARD_STEPS))
+        weights = packing.packed(layout, batch.weights, item // shares, tile, no)[0]
+        for number in range(item % shares, -(-len(batch.x) // gap), shares):
+            place = tiles.place_of(schedule, item // shares, gap, number)
             tiles.start_tile(tile, batch, place, states)
             if len(outputs):
                 tiles.write_outputs(states, steps, place, before, outputs)
@@ -136,7 +145,7 @@ def _forward(
                     if len(outputs):
                         tiles.write_outputs(states, steps, place, first + row, outputs)
             for i in range(2):
-                tiles.write_units(states, i * layout.units * LANES, place, last_states[i])
+                tiles.write_units(states, i * tile.units * gap, place, last_states[i])
     set_float_mode(mode)
 
 
@@ -153,21 +162,24 @@ def _backward(
     d_x: np.ndarray,
     d_outputs: np.ndarray,
 ) -> None:
-    mode, shares, units = set_float_mode(-1), len(d_weights), layout.units
+    mode, shares = set_float_mode(-1), len(d_weights)
+    gap = _gap(len(batch.x))
     yes, before = np.bool_(True), np.int64(-1)
     for _ in range(layout.groups * shares):
         item = take_next(counter)
         if item >= layout.groups * shares:
             break
         group = item // shares
-        tile = tiles.new_tile(layout, group, segment)
-        weights = tiles.packed(layout, batch.weights, group, tile.inputs, yes)
-        totals = room(units * -(-tile.inputs // COLUMNS) * BLOCK)
-        totals[:] = 0
-        for number in range(item % shares, -(-len(batch.x) // LANES), shares):
-            place = tiles.place_of(schedule, group, number)
+        tile = tiles.new_tile(layout, group, gap, segment)
+        weights = packing.packed(layout, batch.weights, group, tile, yes)
+        totals = room(tile.units * gap // LANES * -(-tile.inputs // COLUMNS) * BLOCK)
+        clear(totals)
+        for number in range(item % shares, -(-len(batch.x) // gap), shares):
+            place = tiles.place_of(schedule, group, gap, number)
+            starts = room((place.counts[0] // segment + 1) * 2 * tile.units * gap // LANES)
+            tiles.start_tile(tile, batch, place, starts)
             for i in range(2):
-                tiles.read_units(d_states[i], place, tile.slopes, i * layout.units * LANES)
+                tiles.read_units(d_states[i], place, tile.slopes, i * tile.units * gap)
             _tile_backward(
                 equations,
                 tile,
@@ -176,6 +188,7 @@ def _backward(
                 schedule.steps,
                 place,
                 segment,
+                starts,
                 weights,
                 totals,
                 d_x,
@@ -184,8 +197,8 @@ def _backward(
             if len(d_outputs):
                 tiles.add_output_gradient(tile.slopes, schedule.steps, place, before, d_outputs)
             for i in range(2):
-                tiles.write_units(tile.slopes, i * layout.units * LANES, place, d_states[i])
-        tiles.write_weight_gradient(layout, group, tile.inputs, totals, d_weights[item % shares])
+                tiles.write_units(tile.slopes, i * tile.units * gap, place, d_states[i])
+        packing.write_gradient(layout, group, tile, totals, d_weights[item % shares])
     set_float_mode(mode)
 
 
@@ -198,17 +211,14 @@ def _tile_backward(
     steps: np.ndarray,
     place: Place,
     segment: int,
+    starts: np.ndarray,
     weights: tuple,
     totals: np.ndarray,
     d_x: np.ndarray,
     d_outputs: np.ndarray,
 ) -> None:
-    segments, size = -(-place.counts[0] // segment), 2 * tile.units * LANES
-    starts, wanted = (
-        room((segments + 1) * 2 * tile.units),
-        tile.inputs - 1 if len(d_x) else tile.units,
-    )
-    tiles.start_tile(tile, batch, place, starts)
+    segments, size = -(-place.counts[0] // segment), 2 * tile.units * tile.gap
+    wanted = tile.inputs - 1 if len(d_x) else tile.units
     # All segments but the last go forward to find the next one's start. Then all go back.
     for turn in range(1 - segments, segments):
         number, back = segments - 1 - abs(turn), turn >= 0

@@ -1,9 +1,10 @@
 """A tile's steps, forward and backward. A tile is one vector of stays in one group.
 
 A group's weights and a tile's state fit the processor's cache, so a step reads no main memory. Each
-weight multiplies a whole vector of stays.
+weight multiplies a whole vector of stays. A very small batch would leave most lanes empty, so there
+a tile is one stay `alone`, and its vectors lie along the units, which are padded to fill them.
 
-The steps of a segment lie in `rows`, one row of vectors each:
+The steps of a segment lie in `rows`, one row each:
 
     inputs: h as it is fed back (units) | x (columns) | 1, which carries the bias
     states: h and c before the step (2 * units)
@@ -29,12 +30,14 @@ from keras_fglstm.loop.kernel.vectors import (
     load_planes,
     load_several,
     splat,
+    splat_several,
     store,
     store_planes,
     zeros,
 )
 
 ROWS = 12  # sums that a product holds in registers
+ROWS_ALONE = 4 * LANES
 COLUMNS = 6 if LANES == 16 else 3  # the weights' gradient holds 4 by this many sums in registers
 BLOCK = 4 * COLUMNS
 SUMMED_STEPS = 32  # rows that the weights' gradient reads at once
@@ -44,8 +47,10 @@ class Tile(NamedTuple):
     """A thread's working memory.
 
     Attributes:
-        units: The group's units.
-        inputs: The number of a row's inputs.
+        alone: Whether the tile is one stay.
+        gap: How far apart two units' numbers are: `LANES`, or 1 if alone.
+        units: The group's units, with any padding.
+        inputs: The number of a row's inputs, likewise.
         states: Where that part of a row begins, in numbers. Likewise `kept` and `draws`.
         stride: The numbers in a row.
         rows: The segment.
@@ -56,6 +61,8 @@ class Tile(NamedTuple):
         sums: The result of a product.
     """
 
+    alone: bool
+    gap: int
     units: int
     inputs: int
     states: int
@@ -70,15 +77,27 @@ class Tile(NamedTuple):
 
 
 @inlined
-def _product(
-    weights: np.ndarray, rows: int, source: np.ndarray, at: int, inner: int, target: np.ndarray
-) -> None:
-    """A matrix, packed `(rows / ROWS, inner, ROWS)`, times `inner` vectors from `at` on."""
-    for row in range(0, rows, ROWS):
-        sums = zeros(ROWS)
-        for i in range(inner):
-            sums = add_scaled(sums, weights, row * inner + i * ROWS, load(source, at + i * LANES))
-        store(target, row * LANES, sums)
+def _product(tile: Tile, weights: np.ndarray, rows: int, at: int, inner: int) -> None:
+    """Set `tile.sums` to a matrix times the `inner` entries of `tile.rows` from `at` on.
+
+    The matrix is packed `(rows / block, inner, block)`, in blocks of `ROWS` or of `ROWS_ALONE`.
+    """
+    source, target = tile.rows, tile.sums
+    if tile.alone:
+        for row in range(0, rows, ROWS_ALONE):
+            few = zeros(4)
+            for i in range(inner):
+                column = load_several(weights, row * inner + i * ROWS_ALONE, 4)
+                few = add_outer(few, column, splat_several(source, at + i, 1))
+            store(target, row, few)
+    else:
+        for row in range(0, rows, ROWS):
+            sums = zeros(ROWS)
+            for i in range(inner):
+                sums = add_scaled(
+                    sums, weights, row * inner + i * ROWS, load(source, at + i * LANES)
+                )
+            store(target, row * LANES, sums)
 
 
 @inlined
@@ -86,7 +105,7 @@ def _shared(tile: Tile, first: int, row: int) -> tuple:
     """What all units need of a row: the steps that are left, and zoneout's draws and settings."""
     left = fma(splat(first + row), splat(-1), load(tile.lengths, 0))
     for_h, for_c = load_several(tile.rows, row * tile.stride + tile.draws, 2)
-    threshold, share = load_several(tile.noise, 2 * tile.units * LANES, 2)
+    threshold, share = load_several(tile.noise, 2 * tile.units * tile.gap, 2)
     return left, for_h, for_c, threshold, share
 
 
@@ -95,11 +114,11 @@ def advance(
     equations: Any, tile: Tile, weights: np.ndarray, first: int, start: int, stop: int, keep: bool
 ) -> None:
     """Take rows `start` to `stop`, of which row 0 is the stays' step number `first`."""
-    rows, noise, sums, plane = tile.rows, tile.noise, tile.sums, tile.units * LANES
+    rows, noise, sums, plane = tile.rows, tile.noise, tile.sums, tile.units * tile.gap
     for row in range(start, stop):
         now, then, shared = row * tile.stride, (row + 1) * tile.stride, _shared(tile, first, row)
         old, new, kept = now + tile.states, then + tile.states, now + tile.kept
-        _product(weights, 4 * tile.units, rows, now, tile.inputs, sums)
+        _product(tile, weights, 4 * tile.units, now, tile.inputs)
         for k in range(0, plane - LANES, 2 * LANES):
             gates, states = (
                 load_planes(sums, k, plane, 4, 2),
@@ -109,7 +128,7 @@ def advance(
             store_planes(rows, new + k, plane, pair[:2])
             if keep:
                 store_planes(rows, kept + k, plane, pair[2:])
-        if tile.units % 2:
+        if plane % (2 * LANES):
             k = plane - LANES
             gate, state = load_planes(sums, k, plane, 4, 1), load_planes(rows, old + k, plane, 2, 1)
             single = step(equations, gate, state, load_several(noise, plane + k, 1), shared)
@@ -125,7 +144,7 @@ def retreat(
 ) -> None:
     """Take the gradient back through one row, as far as its first `wanted` inputs."""
     rows, noise, slopes, sums = tile.rows, tile.noise, tile.slopes, tile.sums
-    now, plane, shared = row * tile.stride, tile.units * LANES, _shared(tile, first, row)
+    now, plane, shared = row * tile.stride, tile.units * tile.gap, _shared(tile, first, row)
     for k in range(0, plane, LANES):
         kept = load_planes(rows, now + tile.kept + k, plane, KEPT, 1)
         states = load_planes(rows, now + tile.states + k, plane, 2, 1)
@@ -133,24 +152,28 @@ def retreat(
         gradients = step_back(equations, kept, states, upstream, draw, shared)
         store_planes(rows, now + tile.kept + k, plane, gradients[:4])
         store_planes(slopes, k, plane, gradients[4:])
-    _product(transposed, wanted, rows, now + tile.kept, 4 * tile.units, sums)
+    _product(tile, transposed, wanted, now + tile.kept, 4 * tile.units)
     for k in range(0, plane, LANES):
         store(slopes, k, fma(load(sums, k), load(noise, k), load(slopes, k)))
 
 
 @part
 def add_weight_gradient(tile: Tile, totals: np.ndarray, start: int, stop: int) -> None:
-    """Add rows `start` to `stop` to `totals`, which is `(units, blocks, 4, COLUMNS)` vectors.
+    """Add rows `start` to `stop` to `totals`, in blocks of 4 vectors of gates by `COLUMNS` inputs.
 
     The last block may read past the inputs. Its spare sums are never used.
     """
     rows, stride, at = tile.rows, tile.stride, 0
-    for unit in range(tile.units):
-        gates = tile.kept + 4 * unit * LANES
-        for column in range(0, tile.inputs * LANES, COLUMNS * LANES):
+    for gates in range(tile.kept, tile.kept + 4 * tile.units * tile.gap, 4 * LANES):
+        for column in range(0, tile.inputs * tile.gap, COLUMNS * tile.gap):
             sums = load_several(totals, at, BLOCK)
-            for now in range(start * stride, stop * stride, stride):
-                d_gates = load_several(rows, now + gates, 4)
-                sums = add_outer(sums, d_gates, load_several(rows, now + column, COLUMNS))
+            if tile.alone:
+                for now in range(start * stride, stop * stride, stride):
+                    inputs = splat_several(rows, now + column, COLUMNS)
+                    sums = add_outer(sums, load_several(rows, now + gates, 4), inputs)
+            else:
+                for now in range(start * stride, stop * stride, stride):
+                    inputs = load_several(rows, now + column, COLUMNS)
+                    sums = add_outer(sums, load_several(rows, now + gates, 4), inputs)
             store(totals, at, sums)
             at += BLOCK * LANES

@@ -156,6 +156,19 @@ def splat(_: Any, number: Any) -> tuple:
     return _instruction(vector, (types.float32,), lambda _, builder, x: broadcast(builder, x))
 
 
+@intrinsic(prefer_literal=True)
+def splat_several(_: Any, array: Any, index: Any, count: Any) -> tuple:
+    """One vector for each of `count` numbers that lie one after another."""
+    result = types.UniTuple(vector, count.literal_value)
+
+    def emit(context: Any, builder: Any, data: Any, at: Any, _: Any) -> Any:
+        positions = (builder.add(at, at.type(i)) for i in range(len(result)))
+        numbers = (builder.load(address(context, builder, array, data, i, 1)) for i in positions)
+        return context.make_tuple(builder, result, [broadcast(builder, x) for x in numbers])
+
+    return _instruction(result, (array, types.intp, count), emit)
+
+
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> tuple:
     """`a * b + c`."""
@@ -246,3 +259,10 @@ def room(vectors: int) -> np.ndarray:
     space = np.empty(vectors * LANES + 16, np.float32)
     start = (16 - np.int64(space.ctypes.data) // 4 % 16) % 16
     return space[start : start + vectors * LANES]
+
+
+@numba.njit
+def clear(space: np.ndarray) -> None:
+    """Fill what `room` gave with zeros, faster than Numba's slice assignment does."""
+    for at in range(0, len(space), LANES):
+        store(space, at, splat(0))
