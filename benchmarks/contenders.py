@@ -1,6 +1,5 @@
 """The models that speed.py times, each behind the calls that a user would make."""
 
-import itertools
 import resource
 import time
 from dataclasses import dataclass
@@ -155,12 +154,15 @@ def footprint(case):
     return float(first - later), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def compiles(case, count=12):
-    """How many of `count` batches, each of another length, wait for a compiler."""
+def new_shape(case):
+    """The longest that a training step waits because its batch size or length is new."""
     model, x = build(case)
-    lengths = np.random.default_rng(0).choice(np.arange(20, case.steps), count, replace=False)
-    batches = ((x[:, :n], np.arange(len(x)) % 2) for n in itertools.cycle(lengths))
-    clock = Clock()
-    model.fit(batches, steps_per_epoch=2 * count, shuffle=False, verbose=0, callbacks=[clock])
-    first, second = np.diff(clock.times).reshape(2, count)
-    return int((first - second > 0.15).sum())
+    waits = []
+    for stays, steps in [(64, 144), (50, 144), (50, 90), (33, 131), (7, 300)]:
+        batch = np.resize(x, (stays, steps, x.shape[-1])), np.arange(stays) % 2
+        times = [time.perf_counter()]
+        for _ in range(2):
+            model.train_on_batch(*batch)
+            times.append(time.perf_counter())
+        waits.append(times[1] - times[0] - (times[2] - times[1]))
+    return max(waits[1:])

@@ -1,6 +1,6 @@
 """Time the recurrent layers beside their alternatives; print the tables and draw the chart.
 
-python benchmarks/speed.py [--pypots PYTHON] [--data CHALLENGE_2012_DIR]
+python benchmarks/speed.py [--pypots PYTHON] [--data CHALLENGE_2012_DIR] [--mimic MIMIC_III_DIR]
 """
 
 import argparse
@@ -24,7 +24,7 @@ def apart(function, *arguments):
 
 def measure(backend, args):
     """Yield `(section, label, cell)` for one backend."""
-    from contenders import Case, compiles, footprint, race
+    from contenders import Case, footprint, new_shape, race
 
     def times(ours, *rivals):
         """Milliseconds for our cases, then for each rival with the better of XLA on and off."""
@@ -42,10 +42,15 @@ def measure(backend, args):
     wide = Case("lstm", 2100)
     if "rivals" in args.sections:
         ours, lstm, einsum, tuned = times([paper], wide, Case("einsum"), Case("lstm", 309))
-        yield "rivals", "FGLSTM fit, beside LSTM(2100)", (lstm, ours)
-        yield "rivals", "FGLSTM fit, beside an einsum cell", (einsum, ours)
         tuned = min(tuned, outside(sys.executable, "lstm"))
         yield "rivals", "FGLSTM fit, beside LSTM(309) on Keras or torch.nn", (tuned, ours)
+        if args.mimic:
+            real = Case(mimic=str(args.mimic))
+            found = times([real, replace(real, skip=True)], replace(real, layer="lstm", units=309))
+            yield "rivals", "MIMIC-III demo fit, beside Keras's LSTM(309)", (found[2], found[0])
+            yield "rivals", "The same with skip_unmeasured", (found[2], found[1])
+        yield "rivals", "FGLSTM fit, beside LSTM(2100)", (lstm, ours)
+        yield "rivals", "FGLSTM fit, beside an einsum cell", (einsum, ours)
         ours, lstm = times([small], replace(small, layer="lstm", units=296))
         yield "rivals", "Small FGLSTM fit, beside LSTM(296)", (lstm, ours)
         ours, lstm = times([Case(call="predict")], replace(wide, call="predict"))
@@ -84,6 +89,7 @@ def measure(backend, args):
             "1 unit": Case(units=1, steps=60),
             "30 units, 23 groups, batch 50": Case(units=30, groups=23, batch=50, steps=60),
             "3 groups of 13 units": Case(units=13, groups=3, steps=60),
+            "3 groups of 100 units": Case(units=100, groups=3, steps=60),
             "500 groups of 5 units": Case(units=5, groups=500, steps=60),
             "Unequal groups of 1, 2, 3 and 9": Case(
                 units=10,
@@ -101,7 +107,7 @@ def measure(backend, args):
             cases["batch=640"] = Case(batch=640)
         for label, case in cases.items():
             yield "footprint", label, "{:.1f} s, {:.2f} GB".format(*apart(footprint, case))
-        yield "footprint", "Compiles in 12 batches of 12 lengths", str(apart(compiles, small))
+        yield "footprint", "A new batch size or length", f"{apart(new_shape, paper):.2f} s"
 
 
 TITLES = {
@@ -109,7 +115,7 @@ TITLES = {
     "features": "Time of a step, as a multiple of a plain one",
     "scaling": "Time of a step at ten times the size",
     "shapes": "Times as fast as the einsum cell",
-    "footprint": "Compile time and peak memory",
+    "footprint": "The first step's extra time, and peak memory",
 }
 
 
@@ -129,15 +135,15 @@ def report(results, out):
         for label, row in rows.items():
             print(f"| {label} | {' | '.join(cell(row.get(b, '')) for b in backends)} |")
     if rows := results.get("rivals"):
-        figure, ax = plt.subplots(figsize=(9, 5.5), layout="constrained")
+        figure, ax = plt.subplots(figsize=(9, 6.5), layout="constrained")
         for i, backend in enumerate(backends):
             ratios = [row[backend][0] / row[backend][1] for row in rows.values()]
             places = [j + (i - 1) * 0.27 for j in range(len(rows))]
             bars = ax.barh(places, [r - 1 for r in ratios], 0.25, left=1, label=backend)
             ax.bar_label(bars, [f"{r:.1f}" for r in ratios], padding=2, fontsize=8)
         ax.set_yticks(range(len(rows)), list(rows))
-        ax.set(xscale="log", xlim=(0.3, 200), xlabel="Times as fast, at batch 64")
-        ax.set_xticks([0.5, 1, 2, 5, 10, 20, 50, 100], [0.5, 1, 2, 5, 10, 20, 50, 100])
+        ax.set(xscale="log", xlim=(0.5, 600), xlabel="Times as fast, at batch 64")
+        ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200], ticks)
         ax.axvline(1, color="black", linewidth=0.8)
         ax.invert_yaxis()
         ax.legend(loc="lower right")
@@ -151,6 +157,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--pypots", help="the Python of an environment that has PyPOTS")
     parser.add_argument("--data", type=Path, help="a folder with Challenge 2012's set A")
+    parser.add_argument("--mimic", type=Path, help="a folder with the MIMIC-III demo")
     parser.add_argument("--out", type=Path, default=Path("out/speed"))
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -62,7 +62,7 @@ def test_a_training_loop_of_ones_own_runs_the_kernel_and_can_be_saved(model, ker
     def gradient(x):
         with tf.GradientTape() as tape:
             y = model(x, training=True)
-        return tape.gradient(y, model.layers[2].trainable_weights[0])
+        return tape.gradient(y, model.layers[2].trainable_weights[0]) + tf.reduce_sum(y)
 
     module = tf.Module()
     module.variables_, module.gradient = [w.value for w in model.variables], tf.function(gradient)
