@@ -42,7 +42,7 @@ class FGLSTMCell(Cell):
     """One step of `FGLSTM`, for `keras.layers.RNN` or a loop of your own.
 
     It takes `FGLSTM`'s arguments except those about the sequence. Dropout and zoneout train only
-    inside `FGLSTM`, which is also several times as fast.
+    inside `FGLSTM`, which is also many times as fast.
 
     Attributes:
         kernels: One `(inputs of a group, 4 * units_per_group * groups of that size)` weight for

@@ -69,7 +69,8 @@ def test_a_training_loop_of_ones_own_runs_the_kernel_and_can_be_saved(model, ker
     wanted = module.gradient(tf.constant(X))
     assert kernel.call_count == 1
     tf.saved_model.save(module, tmp_path)
-    close(tf.saved_model.load(tmp_path).gradient(X), wanted)
+    loaded = tf.saved_model.load(tmp_path)
+    close(loaded.gradient(X), wanted)
     close(tf.function(gradient, jit_compile=True)(X), wanted)
     assert kernel.call_count == 1
 
