@@ -75,7 +75,7 @@ def _optimizer_like(old: Any) -> keras.optimizers.Optimizer:
     old = getattr(old, "inner_optimizer", old)  # mixed precision wraps it
     if old is None:
         return keras.optimizers.AdamW(2e-3)
-    config = old.get_config()
+    config = old.get_config() | {"use_ema": False}  # the falling rate does its job
     if isinstance(rate := config["learning_rate"], dict):
         rate = float(keras.optimizers.schedules.deserialize(rate)(0)) or float(old.learning_rate)
     trained = int(keras.ops.convert_to_numpy(old.iterations)) > 0

@@ -18,6 +18,8 @@ from keras_fglstm.preprocessing.statistics import chunks, cohort_of, observe
 from keras_fglstm.preprocessing.summaries import Summaries
 from keras_fglstm.preprocessing.winsorize import Winsorize
 
+AVERAGED_EPOCHS = 3  # of batches of 64
+
 
 def recommended(
     x_train: Any,
@@ -42,7 +44,8 @@ def recommended(
         units: The FG-LSTM's units for each feature.
         dropout: The rate on its output.
         sparsity: A factor on the L1 penalties, which already shrink as the cohort grows.
-        learning_rate: AdamW's rate. It is constant in `fit`, and `train` lowers it from there.
+        learning_rate: AdamW's rate, which `train` lowers from there. In `fit` it is constant, and
+            the weights end as their average over about the last three epochs.
 
     Returns:
         A model from raw input to a risk, `(stays, 1)`, that reports the metric `auroc`.
@@ -52,10 +55,16 @@ def recommended(
         model = models.train(train, model=models.recommended(train, train.static, units=16))
         ```
     """
-    return build(x_train, static, Target(), pairs, units, dropout, sparsity, learning_rate)
+    return _build(x_train, static, Target(), pairs, units, dropout, sparsity, learning_rate, True)
 
 
-def build(
+def for_schedule(x_train: Any, static: Any, target: Target, **settings: Any) -> keras.Model:
+    """The recommended model for a caller who lowers its learning rate."""
+    defaults = recommended.__kwdefaults__ or {}
+    return _build(x_train, static, target, averaged=False, **defaults | settings)
+
+
+def _build(
     x_train: Any,
     static: Any,
     target: Target,
@@ -64,8 +73,9 @@ def build(
     dropout: float,
     sparsity: float,
     learning_rate: float,
+    averaged: bool,
 ) -> keras.Model:
-    """`recommended`, for any target."""
+    """`recommended`, for any target. Averaged weights stand in for a falling learning rate."""
     trim, grouping, summaries = Winsorize(), FeatureGrouping(), Summaries()
     scale = StaticFeatures(indicators=False, clip=5.0)
     observed = observe(x_train, None)
@@ -91,7 +101,10 @@ def build(
         bent = keras.layers.Dropout(0.1)(_bent(tabular))
         logits.append(_head(bent, target, 0.03 * penalty, 0.1))
     logit = MeanLogit(target.outputs, target.kind, dtype="float32")(_joined(logits))
-    optimizer = keras.optimizers.AdamW(learning_rate, weight_decay=0.1)
+    momentum = max(0, 1 - 64 / (AVERAGED_EPOCHS * len(table)))
+    optimizer = keras.optimizers.AdamW(
+        learning_rate, weight_decay=0.1, use_ema=averaged, ema_momentum=momentum
+    )
     return compiled("recommended", inputs, target.last_layer()(logit), optimizer, target)
 
 

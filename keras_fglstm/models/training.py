@@ -92,9 +92,8 @@ def train(
         if model is None:
             if absent:
                 raise ValueError(f"absent= needs model=. Received: absent={absent!r}.")
-            defaults = ensemble.recommended.__kwdefaults__ or {}
             static = None if train.static is None or not train.static.size else train
-            learner = ensemble.build(train, static, goal, **defaults)
+            learner = ensemble.for_schedule(train, static, goal)
         else:
             learner, train = continued(model, train, goal, absent, accept_shift)
         callbacks: list[keras.callbacks.Callback] = [Decay(epochs, learning_rate)]

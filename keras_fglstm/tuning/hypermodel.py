@@ -15,6 +15,8 @@ from keras_fglstm.batches import Batches
 from keras_fglstm.data import Cohort
 from keras_fglstm.data.splitting import check_apart
 from keras_fglstm.models.callbacks import EPOCHS, Decay
+from keras_fglstm.models.ensemble import for_schedule
+from keras_fglstm.models.targets import Target
 from keras_fglstm.tuning import spaces
 
 DIVERGED = 0.0  # the score of a trial with no finite predictions; a failure would end the search
@@ -115,7 +117,7 @@ class HyperModel(keras_tuner.HyperModel):
         static, outputs = train.static if self.static else None, _labels("train", train).shape[1]
         keras.utils.set_random_seed(self.seed)
         if self.name == "recommended":
-            return models.recommended(Batches(train, 1024), static, **settings)
+            return for_schedule(train, static, Target(), **settings)
         return models.paper_model(self.name, Batches(train, 1024), static, outputs, **settings)
 
     def fit(
