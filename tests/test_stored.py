@@ -3,6 +3,7 @@
 tests/fixtures/stream-v1 holds a model with every kind of state that a stream keeps, its stream
 after four steps of three simulated stays, and the stays with the model's risk after each step.
 recommended-v1 holds the same for the recommended model, and layers-v1 a model of the other layers.
+stream-v2 holds a model from `models.train` beside a group that skips, with its schema and stream.
 Never write these files again: add a folder beside them when the format changes.
 """
 
@@ -12,13 +13,13 @@ import keras
 import numpy as np
 import pytest
 
-from keras_fglstm import Stream
+from keras_fglstm import Schema, Stream
 
 pytestmark = [pytest.mark.backends, pytest.mark.filterwarnings("ignore:.*not support masking")]
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(scope="module", params=["stream-v1", "recommended-v1"])
+@pytest.fixture(scope="module", params=["stream-v1", "recommended-v1", "stream-v2"])
 def folder(request):
     return FIXTURES / request.param
 
@@ -51,3 +52,11 @@ def test_the_other_stored_layers_compute_as_they_did():
     model = keras.models.load_model(FIXTURES / "layers-v1" / "model.keras")
     with np.load(FIXTURES / "layers-v1" / "stays.npz") as stays:
         np.testing.assert_allclose(model.predict_on_batch(stays["x"]), stays["y"], atol=1e-5)
+
+
+def test_a_stored_schema_is_whole():
+    schema = Schema.of(FIXTURES / "stream-v2" / "model.keras")
+    assert (schema.features, schema.summed) == (["trend", "level", "ordered"], ["ordered"])
+    assert (schema.units, schema.window_minutes) == ({"level": "mg/dL"}, 60)
+    assert (schema.static_features, schema.label_names) == (["age", "sex=F", "sex=M"], ["outcome"])
+    assert schema.ranges.keys() == set(schema.features)

@@ -147,3 +147,14 @@ def test_what_cannot_be_explained_is_refused(curve):
         with pytest.raises(ValueError, match=message):
             integrated_gradients(model, x, **options)
     assert integrated_gradients(curve, ops.convert_to_tensor(X[:0])).shape == (0, 8, 3)
+
+
+@pytest.mark.backends
+def test_groups_that_skip_add_up():
+    keras.utils.set_random_seed(0)
+    stack = [adapted(fg.FeatureGrouping(deltas=True)), fg.FGLSTM(2, 3, skip_unmeasured=True)]
+    model = keras.Sequential([keras.Input((None, 3)), *stack, keras.layers.Dense(1)])
+    values = attribute(model, X, midpoint=True).values
+    change = model.predict_on_batch(X) - model.predict_on_batch(at_median(X, COHORT.x))
+    assert abs(change).max() > 0.05
+    np.testing.assert_allclose(values.sum(axis=(1, 2)), change[:, 0], atol=1e-3)
