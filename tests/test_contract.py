@@ -216,6 +216,7 @@ def test_training_moves_every_weight_and_ignores_a_stay_of_weight_zero(name):
     for ignored in (0, 1):
         for variable, value in zip(model.variables, start, strict=True):
             variable.assign(value)
+        keras.utils.set_random_seed(1)  # PyTorch's dropout has no variable for its state
         y = np.where(weights, TEST.y, ignored)[:, None]
         for _ in range(2):
             model.train_on_batch(inputs(model), y, weights)

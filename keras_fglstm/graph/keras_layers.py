@@ -125,7 +125,7 @@ def _operations() -> dict[type, Callable[[Node], Traits]]:
 
 def _operation(function: Callable) -> type:
     """The class behind a function of `keras.ops`, which Keras does not make public."""
-    x = keras.Input((1,))
+    x = keras.Input((2,))
     return type(keras.Function(x, function(x)).operations[-1])
 
 

@@ -101,9 +101,10 @@ def train(
             validation = Matcher(Schema.of(learner), absent, accept_shift)(validation)
             callbacks.append(Stopping(validation, target, class_weight))
         callbacks.append(Progress(epochs, verbose))
+        steps = math.ceil(len(train) / batch_size)
         learner.fit(
-            _batches(learner, train.relabel(y), weights.astype("float32"), batch_size, seed),
-            steps_per_epoch=math.ceil(len(train) / batch_size),
+            _AllEpochs(learner, train.relabel(y), weights, (epochs * steps, batch_size), seed),
+            steps_per_epoch=steps,
             epochs=epochs,
             callbacks=callbacks,
             shuffle=False,
@@ -128,21 +129,29 @@ def _check_validation(train: Cohort, validation: Cohort, target: str) -> None:
         check_apart(train.patient_ids, validation.patient_ids)
 
 
-def _batches(
-    model: keras.Model, train: Cohort, weights: np.ndarray, size: int, seed: int
-) -> Iterator[tuple]:
-    """Full batches without end. What is left of one pass goes first into the next.
+class _AllEpochs(keras.utils.PyDataset):
+    """Full batches for the whole training. What is left of one pass goes first into the next.
 
     So a backend compiles for one size only, and each device always gets an equal share.
     """
-    rng, waiting = np.random.default_rng(seed), np.zeros(0, int)
-    while True:
-        while len(waiting) < size:
-            waiting = np.concatenate([waiting, rng.permutation(len(train))])
-        rows, waiting = waiting[:size], waiting[size:]
-        batch = train[rows]
-        inputs = inputs_of(model, batch)
-        yield tuple(inputs) if isinstance(inputs, list) else inputs, batch.y, weights[rows]
+
+    def __init__(
+        self, model: keras.Model, train: Cohort, weights: np.ndarray, shape: tuple, seed: int
+    ) -> None:
+        super().__init__()
+        rng, needed = np.random.default_rng(seed), math.prod(shape)
+        passes = [rng.permutation(len(train)) for _ in range(math.ceil(needed / len(train)))]
+        self.rows = np.concatenate(passes)[:needed].reshape(shape)
+        self.model, self.train, self.weights = model, train, weights.astype("float32")
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> tuple:
+        batch = self.train[self.rows[index]]
+        inputs = inputs_of(self.model, batch)
+        inputs = tuple(inputs) if isinstance(inputs, list) else inputs
+        return inputs, batch.y, self.weights[self.rows[index]]
 
 
 @contextmanager

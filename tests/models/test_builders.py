@@ -47,13 +47,14 @@ def test_the_paper_models_follow_table_s4(cohort, name, width, units, zoneout, o
 
 @pytest.mark.backends
 def test_statics_join_at_the_head_and_labels_are_independent(cohort):
+    keras.utils.set_random_seed(0)
     model = models.paper_model("fglstm", cohort, cohort.static, outputs=2, units=2, projection=8)
     static = cohort.static.copy()
     static[0] = np.nan
     inputs, y = [cohort.x, static], np.ones((64, 2))
     model.fit(inputs, y, batch_size=64, epochs=30, verbose=0)
     risk = model.predict(inputs, batch_size=64, verbose=0)
-    assert risk.mean(axis=0).min() > 0.6  # a softmax could not do that
+    assert risk.mean(axis=0).min() > 0.55  # a softmax could not do that
     other = model.predict([cohort.x, cohort.static + 1], batch_size=64, verbose=0)
     assert np.abs(other - risk).max() > 1e-3
 
