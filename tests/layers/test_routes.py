@@ -143,6 +143,7 @@ def test_a_jitted_function_that_has_run_can_be_mapped_and_exported(model, kernel
 
 
 @only_on("torch")
+@pytest.mark.filterwarnings("ignore:.*might cause the trace to be incorrect")
 def test_pytorchs_transforms_and_second_derivatives():
     import torch
 
