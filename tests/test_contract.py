@@ -165,7 +165,7 @@ def test_columns_are_matched_by_name(name):
 
 def test_a_wrong_width_after_a_right_one_is_refused(name):
     model = built(name)
-    for stays in (16, 3):  # TensorFlow now forgets the shapes that changed
+    for stays in (16, 3) if BACKEND == "tensorflow" else ():  # it forgets the shapes that changed
         model.predict(inputs(model, TEST.x[:stays], TEST.static[:stays]), verbose=0)
     narrow = inputs(model, TEST.x[:2, :, :1], TEST.static[:2])
     if name in ("StaticFeatures", "recommended"):
@@ -189,7 +189,7 @@ def test_a_typo_in_training_changes_little(name):
     model, risk = shared(name)
     other = built(name, Cohort(x, TRAIN.features, static=static))
     for theirs, ours in zip(other.trainable_weights, model.trainable_weights, strict=True):
-        theirs.assign(ours)
+        theirs.assign(np.array(ops.convert_to_numpy(ours)))
     assert np.abs(run(other) - risk).mean() < 0.02
 
 
@@ -205,7 +205,7 @@ def test_mixed_precision_keeps_large_raw_values(name):
         return
     plain, risk = shared(name)
     for theirs, ours in zip(model.trainable_weights, plain.trainable_weights, strict=True):
-        theirs.assign(ours)
+        theirs.assign(np.array(ops.convert_to_numpy(ours)))
     close(run(model, TEST.x * 4096, TEST.static * 4096), risk, 0.02)
 
 
