@@ -192,8 +192,8 @@ def test_our_wrappers_compute_as_kerass_and_keep_padding_out_of_the_loss(wrapper
     x, ours = np.pad(X, ((0, 0), (0, 3), (0, 0)), constant_values=np.nan), model(fg)
     with pytest.warns(UserWarning, match="mask"):
         theirs = model(layers)
-        theirs.set_weights(ours.get_weights())
-        np.testing.assert_allclose(array(ours(x)), y := array(theirs(x)), atol=1e-6)
+    theirs.set_weights(ours.get_weights())
+    np.testing.assert_allclose(array(ours(x)), y := array(theirs(x)), atol=1e-6)
     y = y + 100 * (np.arange(9) >= 6)[:, None]
     ours.compile("sgd", "mse")
     assert ours.test_on_batch(x, y) < 1e-6
