@@ -29,6 +29,14 @@ def arrays_of(cohort: Cohort, inputs: Sequence[keras.KerasTensor]) -> list[np.nd
     return [np.asarray(cohort.x if x.ndim == 3 else cohort.static) for x in inputs]
 
 
+def filled(array: np.ndarray, size: int, value: float) -> np.ndarray:
+    """`array` with rows of `value` added, up to a batch size that has been compiled."""
+    if len(array) == size:
+        return array
+    rest = np.full((size - len(array), *array.shape[1:]), value, array.dtype)
+    return np.concatenate([array, rest])
+
+
 class Inputs:
     """Turns what `model.predict` takes, or a cohort, into one checked array for each input."""
 

@@ -1,5 +1,6 @@
 """A Sequential or Functional model as a flat list of calls."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -30,6 +31,13 @@ def is_symbolic(value: Any) -> bool:
 def substitute(structure: Any, known: dict[int, Any]) -> Any:
     """Replace each symbolic tensor by what `known` holds under its id."""
     return tree.map_structure(lambda x: known[id(x)] if is_symbolic(x) else x, structure)
+
+
+def all_layers(model: Any) -> Iterator[keras.layers.Layer]:
+    """A model's layers, and those of the models inside it."""
+    for layer in getattr(model, "layers", ()):
+        yield layer
+        yield from all_layers(layer)
 
 
 def has_graph(layer: Any) -> bool:

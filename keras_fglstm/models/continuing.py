@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 import keras
@@ -11,7 +10,7 @@ import numpy as np
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.profile import has_names, schema_of
-from keras_fglstm.models.prediction import check_values, run
+from keras_fglstm.models.prediction import check_values, opened, run
 from keras_fglstm.models.targets import Target
 from keras_fglstm.schema import Schema, layers_with_schema
 
@@ -22,9 +21,7 @@ def continued(
     given: Any, train: Cohort, goal: Target, absent: Any, accept_shift: Any
 ) -> tuple[keras.Model, Cohort]:
     """A compiled copy of a model, and the cohort with that model's columns."""
-    source = keras.saving.load_model(given) if isinstance(given, str | PathLike) else given
-    if not isinstance(source, keras.Model):
-        raise TypeError(f"`model` must be a Keras model or its file. Received: {given!r:.80}.")
+    source = opened(given, compile=True)
     schema = Schema.of(source)
     train = Matcher(schema, absent, accept_shift)(train)
     for start in range(0, len(train), 1024):
@@ -34,7 +31,7 @@ def continued(
     model.set_weights(source.get_weights())
     goal.compile(model, _optimizer_like(getattr(source, "optimizer", None)))
     if schema:
-        shifted, new = Matcher(schema).shifted(train), schema_of(train)
+        shifted, new = Matcher(schema).shifted(train) if accept_shift else {}, schema_of(train)
         new = new if has_names(train) else replace(schema, label_names=new.label_names)
         for layer in layers_with_schema(model):
             layer.schema = _updated(layer.schema, new, shifted)

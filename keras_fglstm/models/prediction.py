@@ -1,7 +1,7 @@
 """Predict for a cohort, with its columns matched by name."""
 
 import operator
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from os import PathLike
 from typing import Any
 
@@ -13,8 +13,8 @@ from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.profile import has_names
 from keras_fglstm.data.windows import count_steps
-from keras_fglstm.graph.inputs import Inputs, arrays_of
-from keras_fglstm.graph.walk import Graph, ends, has_graph
+from keras_fglstm.graph.inputs import Inputs, arrays_of, filled
+from keras_fglstm.graph.walk import Graph, all_layers, ends, has_graph
 from keras_fglstm.schema import Schema
 
 SIZES = (16, 256)  # of a batch. A backend may compile once for each size, so there are few
@@ -53,20 +53,26 @@ def predict(
         risk = models.predict(model, load_events("today.csv", like=model))
         ```
     """
-    if isinstance(model, str | PathLike):
-        model = keras.saving.load_model(model, compile=False)
-    if not isinstance(model, keras.Model):
-        raise TypeError(f"`model` must be a Keras model or its file. Received: {model!r:.80}.")
+    model = opened(model, compile=False)
     schema = Schema.of(model)
     cohort = Matcher(schema, absent, accept_shift)(_as_cohort(cohort))
     if schema and has_names(cohort) and accept_shift is not True:
-        _check_horizon(model, schema, cohort)
+        check_horizon(model, schema, cohort)
     return run(model, cohort)
+
+
+def opened(model: Any, compile: bool) -> keras.Model:
+    """The model itself, or the one in a file."""
+    if isinstance(model, str | PathLike):
+        model = keras.saving.load_model(model, compile=compile)
+    if not isinstance(model, keras.Model):
+        raise TypeError(f"`model` must be a Keras model or its file. Received: {model!r:.80}.")
+    return model
 
 
 def run(model: keras.Model, cohort: Cohort) -> Any:
     """`predict`, for a cohort that has the model's columns."""
-    if any(getattr(layer, "stateful", False) for layer in _layers(model)):
+    if any(getattr(layer, "stateful", False) for layer in all_layers(model)):
         raise ValueError(
             "A stay's prediction must not depend on the stays before it. Received: a model with "
             "stateful=True. Leave that out, and advance the model with Stream."
@@ -75,7 +81,8 @@ def run(model: keras.Model, cohort: Cohort) -> Any:
     batches = []
     for start in range(0, max(len(cohort), 1), size):
         batch = cohort[start : start + size]
-        inputs = tree.map_structure(lambda x: _filled(x, size), inputs_of(model, batch))
+        check_values(batch)
+        inputs = tree.map_structure(lambda x: filled(x, size, np.nan), inputs_of(model, batch))
         outputs = model.predict_on_batch(inputs)
         batches.append(tree.map_structure(operator.itemgetter(slice(len(batch))), outputs))
         _check_result(model, batch, batches[-1])
@@ -104,7 +111,6 @@ def check_values(cohort: Cohort) -> None:
 
 
 def _check_result(model: keras.Model, batch: Cohort, outputs: Any) -> None:
-    check_values(batch)
     for y in tree.flatten(outputs):
         if (unknown := np.isnan(y.astype("float32")).all(axis=tuple(range(1, y.ndim))[-1:])).any():
             if has_graph(model):  # which may know the cause
@@ -129,10 +135,13 @@ def _as_cohort(given: Any) -> Cohort:
     return Cohort(parts[0], static=parts[1] if parts[1:] else None)
 
 
-def _check_horizon(model: keras.Model, schema: Schema, cohort: Cohort) -> None:
-    steps = count_steps(schema.window_minutes, schema.horizon_hours)
+def check_horizon(model: keras.Model, schema: Schema, cohort: Cohort) -> None:
+    """Refuse measurements after the time at which a model was trained to give its one output."""
     per_step = has_graph(model) and all(y.ndim > 2 for y in model.outputs)
-    if per_step or not schema.features or cohort.shape[1] <= steps:
+    if per_step or not schema.features or schema.horizon_hours is None:
+        return
+    steps = count_steps(schema.window_minutes, schema.horizon_hours)
+    if cohort.shape[1] <= steps:
         return
     if any(not np.isnan(x[:, steps:]).all() for x in cohort.chunks()):
         raise ValueError(
@@ -140,15 +149,3 @@ def _check_horizon(model: keras.Model, schema: Schema, cohort: Cohort) -> None:
             f"measurements, with horizon_hours={cohort.horizon_hours:g}. Load the data with "
             "like=model, or pass accept_shift=True."
         )
-
-
-def _filled(x: np.ndarray, size: int) -> np.ndarray:
-    if len(x) == size:
-        return x
-    return np.concatenate([x, np.full((size - len(x), *x.shape[1:]), np.nan, "float32")])
-
-
-def _layers(model: Any) -> Iterator[keras.layers.Layer]:
-    for layer in getattr(model, "layers", ()):
-        yield layer
-        yield from _layers(layer)
