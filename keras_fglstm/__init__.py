@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from keras_fglstm.layers.fglstm import FGLSTM
     from keras_fglstm.layers.fglstm_cell import FGLSTMCell
     from keras_fglstm.layers.groups import group_mask
-    from keras_fglstm.layers.grud import GRUD, GRUDCell
+    from keras_fglstm.layers.grud import GRUD
+    from keras_fglstm.layers.grud_cell import GRUDCell
     from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
     from keras_fglstm.layers.wrappers import Bidirectional, TimeDistributed
     from keras_fglstm.losses import TargetLoss

@@ -17,6 +17,7 @@ LAYERS = (
     "layers.fglstm_cell",
     "layers.groups",
     "layers.grud",
+    "layers.grud_cell",
     "layers.masked_dense",
     "layers.wrappers",
     "preprocessing.grouping",

@@ -11,7 +11,7 @@ from keras_fglstm.explain.labelled import labelled, names_in
 from keras_fglstm.graph.inputs import Inputs
 from keras_fglstm.graph.walk import Graph, Node
 from keras_fglstm.layers.fglstm import FGLSTM
-from keras_fglstm.models.building import compiled, static_input
+from keras_fglstm.models.building import compiled, joined, static_inputs
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
 from keras_fglstm.schema import Schema
@@ -66,7 +66,8 @@ def additive_model(
     Args:
         x_train: The training `Cohort`, whose schema the model keeps, or anything else that `adapt`
             takes.
-        static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`.
+        static: The static variables to use: True for the cohort's own, or `(stays, variables)`.
+            The model then takes `[x, static]`.
         outputs: The number of labels. Each has its own sigmoid.
         units_per_group: The hidden units of each feature.
         dropout: The share of the FG-LSTM's outputs that a training step drops.
@@ -80,8 +81,7 @@ def additive_model(
     inputs = [keras.Input((None, grouping.width), name="series")]
     x = FGLSTM(units_per_group, grouping.features)(grouping(inputs[0]))
     x = layers.Dropout(_checks.rate("dropout", dropout))(x)
-    if static is not None:
-        x = layers.Concatenate()([x, static_input(static, x_train, inputs)])
+    x = joined([x, *static_inputs(static, x_train, inputs)])
     outputs = _checks.positive_integer("outputs", outputs)
     risk = layers.Dense(outputs, activation="sigmoid", dtype="float32", name="risk")(x)
     return compiled("additive", inputs, risk, keras.optimizers.AdamW(5e-3, global_clipnorm=1.0))

@@ -136,7 +136,7 @@ class Cell(keras.layers.Layer):
         """A hashable `f(weights, inputs, h to feed back, states)` that gives the new states."""
         raise NotImplementedError
 
-    def split(self, whole: Job, input_scale: Tensor | None, training: bool) -> list[Job]:
+    def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:
         """Prepare a job over all units for `equations`, as one or several independent jobs.
 
         `input_scale` is dropout's factor on `(width, batch)`. A job may gain a last step constant,
@@ -165,7 +165,7 @@ class Cell(keras.layers.Layer):
             ends=tuple(ends),
         )
         scale = None if noise.input_scale is None else ops.transpose(noise.input_scale)
-        jobs = self.split(whole, scale, training)
+        jobs = self.split(whole, scale)
         step = _Regularized(
             self.equations(),
             self.hidden_states,

@@ -201,7 +201,7 @@ class FGLSTMCell(Cell):
         settings = self.units_per_group, len(self._columns), self.zoneout, self.skip_unmeasured
         return fused(tuple(self._ids.tolist()), *settings)
 
-    def split(self, whole: Job, input_scale: Tensor | None, training: bool) -> list[Job]:
+    def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:
         k, p = self.units_per_group, self.number_of_groups
         (x,), (recurrent, bias, *kernels) = whole.inputs, whole.weights
         steps, _, batch = ops.shape(x)

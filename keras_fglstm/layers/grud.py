@@ -1,216 +1,18 @@
 """GRU-D: a GRU whose inputs and memory decay while nothing is measured."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-from keras_fglstm import _checks
-from keras_fglstm.layers.cell import Cell, Inputs
+from keras_fglstm.layers.cell import Inputs
+from keras_fglstm.layers.grud_cell import NONE_SUMMED, GRUDCell, fade, impute
 from keras_fglstm.layers.origin import CHANNELS, Origin
-from keras_fglstm.layers.recurrent import UNCHECKED, Recurrent
-from keras_fglstm.loop import arithmetic
-from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.portable import Job, scan
-
-PREPARED_STEPS = 15  # few enough to stay in cache
-
-
-def _decay(z: Tensor) -> Tensor:
-    return ops.exp(-ops.relu(z))
-
-
-def _impute(x: Tensor, m: Tensor, last: Tensor, decay: Tensor) -> Tensor:
-    return m * x + (1 - m) * decay * last  # standardized values decay to 0, the training centre
-
-
-def _remember(x: Tensor, m: Tensor, last: Tensor) -> Tensor:
-    return m * x + (1 - m) * last
-
-
-class _InputWeights(NamedTuple):
-    kernel: tuple
-    bias: Tensor
-    input_decay: Tensor
-    input_decay_bias: Tensor
-    hidden_decay: tuple
-    hidden_decay_bias: Tensor
-
-
-def _from_inputs(w: _InputWeights, x: Tensor, m: Tensor, d: Tensor, last: Tensor) -> tuple:
-    """All of a step that does not depend on h: the inputs' share of the sums, and h's decay."""
-    imputed = _impute(x, m, last, _decay(w.input_decay * d + w.input_decay_bias))
-    sums = arithmetic.product(w.kernel, ops.concatenate([imputed, m])) + w.bias
-    x_zr, x_c = ops.split(sums, [2 * w.hidden_decay_bias.shape[0]])
-    return x_zr, x_c, _decay(arithmetic.product(w.hidden_decay, d) + w.hidden_decay_bias)
-
-
-def _remembering(now: Job) -> tuple:
-    (x, m), (last,) = now.inputs, now.states
-    return (_remember(x, m, last),)
-
-
-@dataclass(frozen=True)
-class _Equations:
-    """Each tensor is `(width, batch)`. `prepared` inputs are `last` and `_from_inputs`."""
-
-    gate: Callable
-    squash: Callable
-    prepared: bool
-
-    def __call__(self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple) -> tuple:
-        (on_inputs, u_zr, u_c), (h, last) = weights, states
-        if self.prepared:
-            last, x_zr, x_c, decay = inputs
-        else:
-            x, m, d = inputs
-            x_zr, x_c, decay = _from_inputs(on_inputs, x, m, d, last)
-            last = _remember(x, m, last)
-        decayed = decay * h
-        fed_back = decayed if fed_back is h else decay * fed_back
-        z, r = ops.split(self.gate(x_zr + arithmetic.product(u_zr, fed_back)), 2)
-        c = self.squash(x_c + arithmetic.product(u_c, r * fed_back))
-        return c + z * (decayed - c), last
-
-
-@keras.saving.register_keras_serializable("keras_fglstm")
-class GRUDCell(Cell):
-    """One step of `GRUD`, for `keras.layers.RNN` or a loop of your own.
-
-    It takes `GRUD`'s arguments except those about the sequence. Dropout and zoneout train only
-    inside `GRUD`.
-
-    Attributes:
-        kernel: `(2 * features, 3 * units)`: rows for the values, then for the indicators; columns
-            for the update gate, the reset gate and the candidate.
-        recurrent_kernel: `(units, 3 * units)`.
-        bias: `(3 * units,)`.
-        input_decay: `(features,)`, with `input_decay_bias`.
-        hidden_decay: `(features, units)`, with `hidden_decay_bias`.
-    """
-
-    hidden_states = 1
-
-    def __init__(
-        self,
-        units: int,
-        *,
-        activation: Any = "tanh",
-        recurrent_activation: Any = "sigmoid",
-        use_bias: bool = True,
-        kernel_initializer: Any = "glorot_uniform",
-        recurrent_initializer: Any = "orthogonal",
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = None,
-        recurrent_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        recurrent_constraint: Any = None,
-        bias_constraint: Any = None,
-        dropout: float = 0.0,
-        recurrent_dropout: float = 0.0,
-        output_dropout: float = 0.0,
-        zoneout: float = 0.0,
-        seed: int | None = None,
-        check_input: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            activation=activation,
-            recurrent_activation=recurrent_activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            recurrent_initializer=recurrent_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            recurrent_regularizer=recurrent_regularizer,
-            bias_regularizer=bias_regularizer,
-            kernel_constraint=kernel_constraint,
-            recurrent_constraint=recurrent_constraint,
-            bias_constraint=bias_constraint,
-            dropout=dropout,
-            recurrent_dropout=recurrent_dropout,
-            output_dropout=output_dropout,
-            zoneout=zoneout,
-            seed=seed,
-            **kwargs,
-        )
-        self.check_input = bool(check_input)
-        self.units = self.output_size = _checks.positive_integer("units", units)
-        self.state_size = [self.units, None]
-
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"units": self.units, "check_input": self.check_input}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "GRUDCell":
-        return cls(**UNCHECKED | config)
-
-    def build(self, input_shape: tuple) -> None:
-        width, units = input_shape[-1], self.units
-        if not width or width % 3:
-            raise ValueError(
-                "GRUD needs values, indicators and time differences, so a width that is a multiple "
-                f"of 3. Received: width={width}. Put FeatureGrouping(deltas=True) before it."
-            )
-        features = self.state_size[1] = width // 3
-        self.kernel = self.add_part("kernel", (2 * features, 3 * units))
-        self.recurrent_kernel = self.add_part("recurrent", (units, 3 * units))
-        self.bias = self.add_part("bias", (3 * units,)) if self.use_bias else None
-        # The decays start above 0, where ReLU has a gradient, and low enough to keep a memory.
-        slow = keras.initializers.RandomUniform(0.0, 0.2 / features, seed=self.seed)
-        self.input_decay = self.add_weight((features,), "ones", name="input_decay")
-        self.input_decay_bias = self.add_weight((features,), "zeros", name="input_decay_bias")
-        self.hidden_decay = self.add_weight((features, units), slow, name="hidden_decay")
-        self.hidden_decay_bias = self.add_weight((units,), "zeros", name="hidden_decay_bias")
-
-    def tensors(self) -> tuple:
-        bias = ops.zeros((3 * self.units,)) if self.bias is None else self.bias
-        decays = self.input_decay, self.input_decay_bias, self.hidden_decay, self.hidden_decay_bias
-        return self.as_tensors(self.kernel, self.recurrent_kernel, bias, *decays)
-
-    def equations(self) -> _Equations:
-        gate = arithmetic.fastest(self.recurrent_activation)
-        return _Equations(gate, self.activation, prepared=not backend.compiles)
-
-    def split(self, whole: Job, input_scale: Tensor | None, training: bool) -> list[Job]:
-        x, m, d = ops.split(whole.inputs[0], 3, axis=1)
-        if self.check_input:  # two channels of three features are as wide as three of two
-            no_indicators = ops.any(ops.abs(m * m - m) > 0)
-            m = m + ops.cast(ops.where(no_indicators, float("nan"), 0.0), m.dtype)
-        if input_scale is not None:
-            # Scaling an indicator would break the imputation, so a dropped feature is not measured.
-            m = m * ops.sign(ops.split(input_scale, 3)[1])
-        w, u, b, w_x, b_x, w_h, b_h = whole.weights
-        w, u_zr, u_c, w_h = (
-            arithmetic.with_transpose(ops.transpose(matrix))
-            for matrix in (w, *ops.split(u, [2 * self.units], axis=1), w_h)
-        )
-        on_inputs = _InputWeights(w, b[:, None], w_x[:, None], b_x[:, None], w_h, b_h[:, None])
-        job = whole._replace(weights=(on_inputs, u_zr, u_c), inputs=(x, m, d))
-        return [job if backend.compiles else self._prepared(job)]
-
-    def _prepared(self, job: Job) -> Job:
-        """A Python loop pays for each operation, so what can be is done for many steps at once."""
-        x, m, d = job.inputs
-        ((_, (last,)),) = scan(_remembering, [Job((), job.states[1:], (x, m), ends=job.ends)], 1)
-        before = ops.concatenate([job.states[1][None], last[:-1]])
-        steps, features, batch = last.shape  # that loop may have stopped at the longest stay
-        parts: list[list] = [[], [], []]
-        for start in range(0, steps, PREPARED_STEPS):
-            count = min(steps - start, PREPARED_STEPS)
-            chunks = (ops.swapaxes(t[start : start + count], 0, 1) for t in (x, m, d, before))
-            columns = (ops.reshape(chunk, (features, count * batch)) for chunk in chunks)
-            for part, flat in zip(parts, _from_inputs(job.weights[0], *columns), strict=True):
-                part.extend(ops.split(flat, count, axis=1))
-        return job._replace(inputs=(last, *parts))
-
-    def join(self, parts: Sequence[Tensor]) -> Tensor:
-        return parts[0]
+from keras_fglstm.layers.recurrent import Recurrent
+from keras_fglstm.loop.backend import Tensor
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -256,6 +58,9 @@ class GRUD(Recurrent):
         unroll: Write the loop out, which needs a fixed number of steps.
         zero_output_for_mask: Show zeros at a masked step, and not the latest output.
         activity_regularizer: On the output.
+        summed: The positions of features that are amounts, such as a dose. They count as measured
+            at every step, so that the 0 of a step with no event is used and the last dose is not.
+            By default, those that the `FeatureGrouping` before this layer sums.
         check_input: Refuse a `FeatureGrouping` that lacks a channel or cannot be stateful, and give
             NaN for a batch whose indicators are not all 0 or 1.
         use_cudnn: Accepted as in `keras.layers.GRU`, and without effect.
@@ -299,6 +104,7 @@ class GRUD(Recurrent):
         unroll: bool = False,
         zero_output_for_mask: bool = False,
         activity_regularizer: Any = None,
+        summed: Sequence[int] | None = None,
         check_input: bool = True,
         use_cudnn: bool | str = "auto",
         **kwargs: Any,
@@ -322,6 +128,7 @@ class GRUD(Recurrent):
             output_dropout=output_dropout,
             zoneout=zoneout,
             seed=seed,
+            summed=summed,
             check_input=check_input,
             name="cell",
             dtype=kwargs.get("dtype"),
@@ -340,9 +147,17 @@ class GRUD(Recurrent):
             **kwargs,
         )
 
-    def check_origin(self, origin: Origin, width: int) -> None:
-        super().check_origin(origin, width)
-        if origin.width == width and origin.channels not in (None, CHANNELS):
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Recurrent:
+        return super().from_config(NONE_SUMMED | config)
+
+    def meet(self, origin: Origin, width: int) -> None:
+        super().meet(origin, width)
+        if origin.width != width:  # another layer has changed the columns
+            return
+        if self.cell.summed is None and origin.summed is not None:
+            self.cell.summed = list(origin.summed)
+        if self.check_input and origin.channels not in (None, CHANNELS):
             raise ValueError(
                 f"GRUD needs the channels {CHANNELS}. Received: {origin.channels} from "
                 f"{origin.name}. Put FeatureGrouping(deltas=True) before it."
@@ -360,8 +175,8 @@ class GRUD(Recurrent):
         x, m, d = ops.split(inputs, 3, axis=-1)
         given = Inputs(self.cell.tensors(), tuple(self.get_initial_state(len(inputs))), inputs)
         _, (_, last) = self.cell.run_sequences(given, record=2)
-        decay = _decay(self.cell.input_decay * d + self.cell.input_decay_bias)
-        return ops.convert_to_numpy(_impute(x, m, last, decay))
+        decay = fade(self.cell.input_decay * d + self.cell.input_decay_bias)
+        return ops.convert_to_numpy(impute(x, self.cell.known(m, axis=2), last, decay))
 
     def decay_curves(self, deltas: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The learned decays after each of `deltas`, which run from 0 to 1 as the input's do.
@@ -373,6 +188,6 @@ class GRUD(Recurrent):
         """
         self._require_built("decay_curves")
         cell, d = self.cell, ops.reshape(ops.convert_to_tensor(deltas, "float32"), (-1, 1))
-        inputs = _decay(d * cell.input_decay + cell.input_decay_bias)
-        hidden = _decay(d * ops.sum(cell.hidden_decay, axis=0) + cell.hidden_decay_bias)
+        inputs = fade(d * cell.input_decay + cell.input_decay_bias)
+        hidden = fade(d * ops.sum(cell.hidden_decay, axis=0) + cell.hidden_decay_bias)
         return ops.convert_to_numpy(inputs), ops.convert_to_numpy(hidden)

@@ -19,6 +19,7 @@ class Origin(NamedTuple):
     width: int
     remembers: bool  # whether a step's output depends on other steps
     channels: tuple[str, ...] | None = None  # the names of a grouped output's
+    summed: tuple[int, ...] | None = None  # the positions of its summed features, once adapted
 
 
 _ORIGINS: dict[int, Origin] = {}  # by id, since tensors are not hashable

@@ -8,6 +8,7 @@ from keras import ops
 from keras_fglstm.layers.cell import Cell, Inputs
 from keras_fglstm.layers.noise import Noise
 from keras_fglstm.layers.origin import Origin, origin_of
+from keras_fglstm.layers.stateful import refuse_stateful
 from keras_fglstm.layers.stepping import recurrent_traits
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.traits import Traits
@@ -54,18 +55,14 @@ class Recurrent(keras.layers.RNN):
         return recurrent_traits(self)
 
     def compute_mask(self, sequences: Tensor, mask: Tensor | None = None) -> Any:
-        if self.check_input and (origin := origin_of(keras.tree.flatten(mask)[0])):
-            self.check_origin(origin, sequences.shape[-1])
+        if origin := origin_of(keras.tree.flatten(mask)[0]):
+            self.meet(origin, sequences.shape[-1])
         return super().compute_mask(sequences, mask)
 
-    def check_origin(self, origin: Origin, width: int) -> None:
-        """Refuse preprocessing that this layer would misread."""
-        if self.stateful and origin.remembers:
-            raise ValueError(
-                f"A stateful {type(self).__name__} cannot follow {origin.name}, which forgets each "
-                "feature's last value and time between calls. Received: stateful=True. Leave it "
-                "out, and advance the trained model with keras_fglstm.Stream."
-            )
+    def meet(self, origin: Origin, width: int) -> None:
+        """Take note of the preprocessing before this layer, and refuse what it would misread."""
+        if origin.remembers:
+            refuse_stateful([self], origin.name)
 
     def build(self, sequences_shape: tuple, initial_state_shape: Any = None) -> None:
         if not self.cell.built:
@@ -84,6 +81,8 @@ class Recurrent(keras.layers.RNN):
     ) -> Any:
         # Beside an initial state, Keras hands the inputs' mask over under the second name.
         mask = keras.tree.flatten(sequences_mask if mask is None else mask)[0]
+        if origin := origin_of(mask):
+            self.meet(origin, sequences.shape[-1])
         if sequences.shape[1] == 0:
             raise ValueError(f"A sequence needs at least one step. Received: {sequences.shape}")
         sequences = backend.with_width(sequences, 3, self.input_spec.axes[-1])

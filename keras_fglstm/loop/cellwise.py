@@ -110,7 +110,7 @@ def _in_keras(
     training: bool,
 ) -> Followed:
     x = x + offsets
-    live = ops.logical_not(ops.all(ops.isnan(x), axis=-1, keepdims=True))
+    live = active(x)
     inputs, constants = equations.before(x, times, live, weights)
     first, *rest = (ops.swapaxes(tensor, 0, 1) for tensor in (inputs, *constants))
     job = Job((), tuple(states), (first,), step_constants=tuple(rest))
@@ -121,6 +121,11 @@ def _in_keras(
     if channels:
         outputs = ops.concatenate(channels, axis=-1) + ops.where(spoiled, float("nan"), 0.0)
     return Followed(outputs, tuple(states), ops.cast(spoiled[:, -1], "float32"))
+
+
+def active(values: Tensor) -> Tensor:
+    """Whether anything was measured, with the last axis kept."""
+    return ops.logical_not(ops.all(ops.isnan(values), axis=-1, keepdims=True))
 
 
 def is_infinite(x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from keras_fglstm import _checks
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.loop.backend import Tensor
-from keras_fglstm.models.building import compiled, static_input
+from keras_fglstm.models.building import compiled, joined, static_inputs
 from keras_fglstm.models.targets import Target
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
@@ -39,7 +39,8 @@ def recommended(
 
     Args:
         x_train: The training `Cohort`, whose schema the model keeps, or its raw series.
-        static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`.
+        static: The static variables to use: True for the cohort's own, or `(stays, variables)`.
+            The model then takes `[x, static]`.
         pairs: How many of each network. Training time grows in proportion.
         units: The FG-LSTM's units for each feature.
         dropout: The rate on its output.
@@ -52,7 +53,7 @@ def recommended(
 
     Example:
         ```python
-        model = models.train(train, model=models.recommended(train, train.static, units=16))
+        model = models.train(train, model=models.recommended(train, static=True, units=16))
         ```
     """
     return _build(x_train, static, Target(), pairs, units, dropout, sparsity, learning_rate, True)
@@ -89,27 +90,23 @@ def _build(
     scale.adapt(table)
 
     inputs = [keras.Input((None, trim.width), name="series")]
-    statics = [] if static is None else [static_input(static, x_train, inputs)]
+    statics = static_inputs(static, x_train, inputs)
     trimmed = trim(inputs[0])
-    grouped, tabular = grouping(trimmed), _joined([scale(summaries(trimmed)), *statics])
+    grouped, tabular = grouping(trimmed), joined([scale(summaries(trimmed)), *statics])
     # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
     penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / len(table) ** 0.5
     logits = []
     for _ in range(pairs):
         recurrent = FGLSTM(units, trim.features, output_dropout=dropout)(grouped)
-        logits.append(_head(_joined([recurrent, *statics]), target, 0.006 * penalty, 0.2))
+        logits.append(_head(joined([recurrent, *statics]), target, 0.006 * penalty, 0.2))
         bent = keras.layers.Dropout(0.1)(_bent(tabular))
         logits.append(_head(bent, target, 0.03 * penalty, 0.1))
-    logit = MeanLogit(target.outputs, target.kind, dtype="float32")(_joined(logits))
+    logit = MeanLogit(target.outputs, target.kind, dtype="float32")(joined(logits))
     momentum = max(0, 1 - 64 / (AVERAGED_EPOCHS * len(table)))
     optimizer = keras.optimizers.AdamW(
         learning_rate, weight_decay=0.1, use_ema=averaged, ema_momentum=momentum
     )
     return compiled("recommended", inputs, target.last_layer()(logit), optimizer, target)
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return keras.layers.Concatenate()(parts) if parts[1:] else parts[0]
 
 
 def _bent(x: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import keras
 from keras_fglstm import _checks
 from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.layers.grud import GRUD
-from keras_fglstm.models.building import compiled, static_input
+from keras_fglstm.models.building import compiled, joined, static_inputs
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
 
@@ -113,8 +113,8 @@ def paper_model(
         name: One of `PAPER_MODELS` or `ABLATIONS`.
         x_train: The training `Cohort`, whose schema the model keeps, or anything else that `adapt`
             takes.
-        static: Their static variables, `(stays, variables)`. The model then takes `[x, static]`,
-            and they join before the projection.
+        static: The static variables to use: True for the cohort's own, or `(stays, variables)`.
+            The model then takes `[x, static]`, and they join before the projection.
         outputs: The number of labels. Each has its own sigmoid.
         **settings: Fields of `Settings` that replace Table S4's.
 
@@ -146,8 +146,7 @@ def paper_model(
         groups = first.features if name.startswith("fglstm") else 1
         x = FGLSTM(s.units, groups, **noise)(keras.layers.Dropout(s.input_dropout)(x))
     x = keras.layers.Dropout(s.hidden_dropout)(x)
-    if static is not None:
-        x = keras.layers.Concatenate()([x, static_input(static, x_train, inputs)])
+    x = joined([x, *static_inputs(static, x_train, inputs)])
     if s.projection:
         x = keras.layers.Dense(s.projection)(x)
         if name == "grud":

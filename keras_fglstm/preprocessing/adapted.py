@@ -9,8 +9,9 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm._outliers import without_outliers
+from keras_fglstm.layers.stateful import layers_around, refuse_stateful
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.cellwise import Followed, Recurrence, follow
+from keras_fglstm.loop.cellwise import Followed, Recurrence, active, follow
 from keras_fglstm.preprocessing import series
 from keras_fglstm.preprocessing.base import RawLayer
 from keras_fglstm.preprocessing.series import NAN
@@ -22,17 +23,20 @@ UNSEEN, AVERAGED, SUMMED = 0, 1, 2
 
 
 class _Seen(keras.Variable):
-    """Which features training measured, and in Python whether there were any.
+    """Which features training measured, and in Python whether there were any and which are summed.
 
     A traced call cannot read a weight, yet has to know whether `adapt`, `load_weights` or
     `set_weights` has filled it.
     """
 
     filled = False
+    summed: tuple[int, ...] | None = None
 
     def assign(self, value: Tensor) -> Tensor:
         if not backend.is_traced(value):
-            self.filled = bool(ops.convert_to_numpy(value).any())
+            kinds = ops.convert_to_numpy(value)
+            self.filled = bool(kinds.any())
+            self.summed = (*np.flatnonzero(kinds == SUMMED).tolist(),) if self.filled else None
         return super().assign(value)
 
 
@@ -48,6 +52,8 @@ class AdaptedLayer(RawLayer):
         span: The longest training stay, from first to last measurement, in steps or hours.
         seen: For each feature, 0 if training never measured it, 2 if it is summed, and else 1.
         schema: The columns of the cohort that it was adapted to, or None after a bare array.
+        check_stateful: Whether a layer that looks back refuses a model with a stateful layer. Set
+            it to False if every call holds whole stays, or the stateful layer has another input.
     """
 
     clip: float | None = None
@@ -55,6 +61,11 @@ class AdaptedLayer(RawLayer):
     def __init__(self, time_column: int | None = None, **kwargs: Any) -> None:
         super().__init__(time_column, **kwargs)
         self.schema: Schema | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+        if self.guards_history:
+            refuse_stateful(layers_around(), f"{type(self).__name__} {self.name!r}")
+        return super().__call__(*args, **kwargs)
 
     @property
     def reads_times(self) -> bool:
@@ -107,13 +118,15 @@ class AdaptedLayer(RawLayer):
                 f"adapt() needs the {self.width} columns that the layer was built for. "
                 f"Received: width={width}"
             )
-        self.learn(observed)
+        self.learn(
+            observed, [without_outliers(v) if len(v) else np.zeros(1) for v in observed.values]
+        )
         self.schema = observed.schema
 
-    def learn(self, observed: Observed) -> None:
-        values = [without_outliers(v) if len(v) else np.zeros(1) for v in observed.values]
-        median = np.array([np.median(v) for v in values])
-        deviation = np.array([v.std(dtype=float) if np.ptp(v) else 0 for v in values])
+    def learn(self, observed: Observed, ordinary: list[np.ndarray]) -> None:
+        """`ordinary` holds each feature's values less its outliers, or one 0 if it has none."""
+        median = np.array([np.median(v) for v in ordinary])
+        deviation = np.array([v.std(dtype=float) if np.ptp(v) else 0 for v in ordinary])
         # A summed feature is 0 wherever it was not measured, so its scale must reach that far.
         deviation = np.maximum(deviation, observed.summed * abs(median) / 3)
         kinds = np.where(observed.summed, SUMMED, AVERAGED)
@@ -161,7 +174,7 @@ class AdaptedLayer(RawLayer):
         values, times = super().read(inputs, mask)
         if self.time_column is not None and self.reads_times:
             # No right result can come of a stay whose times float32 has rounded.
-            measured = ops.cast(series.active(values), "float32")
+            measured = ops.cast(active(values), "float32")
             first = measured * ops.cast(ops.cumsum(measured, axis=1) < 1.5, "float32")
             values = ops.where(first * ops.abs(times) > LATEST * self.span, float("inf"), values)
         return values, times
@@ -185,12 +198,17 @@ class AdaptedLayer(RawLayer):
 
     def get_config(self) -> dict[str, Any]:
         # As text, because Keras would take a feature named "class_name" for an object to make.
-        return super().get_config() | {"schema": self.schema and self.schema.to_json()}
+        schema = self.schema and self.schema.to_json()
+        return super().get_config() | {"schema": schema, "check_stateful": self.check_stateful}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "AdaptedLayer":
-        layer = cls(**{name: value for name, value in config.items() if name != "schema"})
-        layer.schema = Schema.from_json(config["schema"]) if config.get("schema") else None
+        config = dict(config)
+        # A model that was saved before the check existed must still open and predict as it did.
+        schema, check_stateful = config.pop("schema", None), config.pop("check_stateful", False)
+        layer = cls(**config)
+        layer.schema = Schema.from_json(schema) if schema else None
+        layer.check_stateful = check_stateful
         return layer
 
     def save_own_variables(self, store: Any) -> None:

@@ -9,8 +9,7 @@ from keras import ops
 
 from keras_fglstm.layers.origin import Origin, set_origin
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.cellwise import is_infinite, spoiled_from
-from keras_fglstm.preprocessing import series
+from keras_fglstm.loop.cellwise import active, is_infinite, spoiled_from
 from keras_fglstm.preprocessing.series import NAN
 from keras_fglstm.preprocessing.statistics import check_time_column
 from keras_fglstm.traits import Traits
@@ -29,6 +28,7 @@ class RawLayer(keras.layers.Layer):
     """
 
     needs_mask = True
+    check_stateful = True
     rank = 3
 
     def __init__(self, time_column: int | None = None, **kwargs: Any) -> None:
@@ -126,14 +126,19 @@ class RawLayer(keras.layers.Layer):
 
     def _clock(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         values, times = self.read(inputs)
-        return times[:, 0], series.active(values)[:, 0]
+        return times[:, 0], active(values)[:, 0]
+
+    @property
+    def guards_history(self) -> bool:
+        """Whether it looks back within a call, and so refuses a stateful layer after it."""
+        return self.check_stateful and not self.traits.per_step
 
     def origin(self) -> Origin:
         name = f"{type(self).__name__} {self.name!r}"
-        return Origin(name, self.output_width(), remembers=not self.traits.per_step)
+        return Origin(name, self.output_width(), remembers=self.guards_history)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        return set_origin(series.active(self.read(inputs, mask)[0])[:, :, 0], self.origin())
+        return set_origin(active(self.read(inputs, mask)[0])[:, :, 0], self.origin())
 
     def output_width(self) -> int:
         return self.features

@@ -66,7 +66,7 @@ class FeatureGrouping(HistoryLayer):
         return series.Grouping(names, forward=self.impute != "median", clip=self.clip)
 
     def origin(self) -> Origin:
-        return super().origin()._replace(channels=self.equations().names)
+        return super().origin()._replace(channels=self.equations().names, summed=self.seen.summed)
 
     def output_width(self) -> int:
         return self.features * (1 + self.indicators + self.deltas)

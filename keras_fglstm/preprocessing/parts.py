@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.loop.cellwise import active
 from keras_fglstm.preprocessing import series
 from keras_fglstm.preprocessing.adapted import AdaptedLayer
 from keras_fglstm.preprocessing.base import RawLayer
@@ -55,7 +56,7 @@ class HistoryLayer(AdaptedLayer):
             outputs = self.follow(equations, inputs, mask, start, 0.0, training).outputs
             return ops.cast(outputs, self.compute_dtype)
         (values, times), learned = self.read(inputs, mask), self.statistics()
-        z, live = equations.scaled(values, learned), series.active(values)
+        z, live = equations.scaled(values, learned), active(values)
         states = series.interpolate(z, times, equations.scaled(learned.median, learned), training)
         return self.finished(ops.concatenate(equations.after(z, states, live, learned), -1), values)
 

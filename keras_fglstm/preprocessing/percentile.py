@@ -54,8 +54,8 @@ class PercentileEmbedding(AdaptedLayer):
         initializer = keras.initializers.RandomNormal(stddev=1.0)
         self.embeddings = self.add_weight(shape, initializer, autocast=False, name="embeddings")
 
-    def learn(self, observed: Observed) -> None:
-        super().learn(observed)
+    def learn(self, observed: Observed, ordinary: list[np.ndarray]) -> None:
+        super().learn(observed, ordinary)
         shares, top = np.arange(1, self.buckets) / self.buckets, np.finfo("float32").max
         edges = np.full(self.edges.shape, top)
         for feature, values in enumerate(observed.values):

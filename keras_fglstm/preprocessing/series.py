@@ -27,11 +27,6 @@ class Statistics(NamedTuple):
     span: Tensor
 
 
-def active(values: Tensor) -> Tensor:
-    """Whether anything was measured, with the last axis kept."""
-    return ops.logical_not(ops.all(ops.isnan(values), axis=-1, keepdims=True))
-
-
 def standardize(x: Tensor, median: Tensor, deviation: Tensor, clip: float | None) -> Tensor:
     """A constant feature becomes 0, because no weight has learned what its changes mean."""
     z = (x - median) * each.divide_no_nan(1.0, deviation)

@@ -6,7 +6,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_fglstm._outliers import without_outliers
 from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.preprocessing import series
 from keras_fglstm.preprocessing.adapted import AdaptedLayer
@@ -37,13 +36,12 @@ class Winsorize(AdaptedLayer):
         super().build(input_shape)
         self.limits = self.add_statistic("limits", (2, self.features))
 
-    def learn(self, observed: Observed) -> None:
-        super().learn(observed)
+    def learn(self, observed: Observed, ordinary: list[np.ndarray]) -> None:
+        super().learn(observed, ordinary)
         limits = np.zeros(self.limits.shape)
         for feature, values in enumerate(observed.values):
             if len(values):
-                ordinary = without_outliers(values)
-                values = values.clip(ordinary.min(), ordinary.max())
+                values = values.clip(ordinary[feature].min(), ordinary[feature].max())
                 low, high = np.quantile(values, [self.share, 1 - self.share])
                 # A rare flag would be trimmed to a constant, so it keeps its range.
                 limits[:, feature] = (low, high) if low < high else (values.min(), values.max())

@@ -105,11 +105,83 @@ def test_preprocessing_that_remembers_is_refused_before_a_stateful_layer():
         nested = keras.Sequential([keras.Input((None, 18), 32), GRUD(1, stateful=True)])
         model(FeatureGrouping("median", deltas=True), nested)(X)
     with pytest.raises(ValueError, match="Stream"):
-        models.predict(model(FeatureGrouping(), layers.LSTM(1, stateful=True)), X)
+        FGLSTM(1, 6, stateful=True)(adapted(FeatureGrouping())(X))
     right = model(FeatureGrouping("median"), FGLSTM(1, 6, stateful=True))
     whole = array(right(X))
     right.layers[1].reset_state()
     np.testing.assert_allclose([array(right(X[:, t : t + 3])) for t in (0, 3)][1], whole, atol=1e-6)
+
+
+def through(stack, x):
+    for layer in stack:
+        x = layer(x)
+    return x
+
+
+class Subclassed(keras.Model):
+    def __init__(self, stack):
+        super().__init__()
+        self.stack = stack
+
+    def call(self, x):
+        return through(self.stack, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*mask")
+@pytest.mark.parametrize("form", ["sequential", "functional", "subclassed"])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda: [layers.LSTM(1, stateful=True)],
+        lambda: [layers.RNN(fg.FGLSTMCell(1, 6), stateful=True)],
+        lambda: [layers.Conv1D(6, 1), FGLSTM(1, 6, stateful=True)],
+    ],
+    ids=["LSTM", "cell", "no mask"],
+)
+def test_any_stateful_layer_in_any_model_is_refused(form, rest):
+    grouping, inputs = adapted(FeatureGrouping()), keras.Input((None, 6), 32)
+    make = {
+        "sequential": lambda stack: keras.Sequential([inputs, *stack]),
+        "functional": lambda stack: keras.Model(inputs, through(stack, inputs)),
+        "subclassed": Subclassed,
+    }[form]
+    with pytest.raises(ValueError, match="Stream"):
+        make([grouping, *rest()]).predict_on_batch(X)
+    assert np.isfinite(array(make([grouping, layers.LSTM(1)])(X))).all()  # the remedy
+
+
+def test_a_stateful_model_saved_before_the_check_opens_and_stays_unchecked(tmp_path):
+    old = {k: v for k, v in FeatureGrouping().get_config().items() if k != "check_stateful"}
+    grouping = adapted(FeatureGrouping.from_config(old))
+    model = keras.Sequential([keras.Input((None, 6), 32), grouping, layers.GRU(1, stateful=True)])
+    model.save(tmp_path / "model.keras")
+    again = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_array_equal(array(again(X)), array(model(X)))
+    with pytest.raises(ValueError, match="Stream"):
+        models.predict(again, X)
+
+
+@pytest.mark.parametrize("adapt_first", [True, False])
+def test_grud_reads_no_dose_as_a_dose_of_zero(adapt_first):
+    x = np.float32([[[80, np.nan], [np.nan, 500], [90, np.nan], [85, 300]]])
+    cohort, grouping = Cohort(x, ["rate", "dose"], summed=["dose"]), FeatureGrouping(deltas=True)
+    grud = GRUD(2)
+    if adapt_first:
+        grouping.adapt(cohort)
+    model = keras.Sequential([keras.Input((None, 2)), grouping, grud])
+    grouping.adapt(cohort)
+    risk, grouped = array(model(x)), array(grouping(x))
+    np.testing.assert_allclose(grud.imputed(grouped)[..., 1], grouped[..., 1])
+    config = grud.get_config()
+    saved, old = GRUD.from_config(config), GRUD.from_config(config | {"summed": ()})
+    charted = grouped.copy()
+    charted[..., 3] = 1  # the dose's indicator, as if each 0 had been written down
+    for layer, inputs in ((saved, grouped), (old, charted)):
+        layer.build(grouped.shape)
+        layer.set_weights(grud.get_weights())
+        np.testing.assert_allclose(array(layer(inputs)), risk, atol=1e-6)
+    del config["summed"]
+    assert GRUD.from_config(config).get_config()["summed"] == []
 
 
 def test_a_layer_saved_before_the_checks_stays_unchecked():

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from keras_fglstm import FGLSTM, GRUD, MeanLogit, models
-from keras_fglstm.data import simulate
+from keras_fglstm import FGLSTM, GRUD, MeanLogit, Schema, models
+from keras_fglstm.data import Cohort, simulate
+from keras_fglstm.explain import additive_model
 
 
 @pytest.fixture(scope="module")
@@ -109,3 +110,13 @@ def test_the_example_predicts_a_set_with_no_outcomes(challenge_dir, tmp_path):
     found = np.genfromtxt(tmp_path / "out" / "predictions.csv", delimiter=",", names=True)
     assert found["stay"].tolist() == [int(record.stem) for record in records]
     assert 0 < found["risk"].min() < found["risk"].max() < 1
+
+
+def test_static_true_gives_every_builder_the_cohorts_own():
+    rng = np.random.default_rng(0)
+    cohort = Cohort(rng.random((9, 3, 1)), ["a"], static=rng.random((9, 1)), static_features=["b"])
+    for build in (models.recommended, additive_model, lambda *a: models.paper_model("median", *a)):
+        assert Schema.of(build(cohort, True)).static_features == ["b"]
+    assert len(additive_model(cohort, False).inputs) == 1
+    with pytest.raises(ValueError, match="static=True needs a Cohort"):
+        additive_model(cohort.x, True)
