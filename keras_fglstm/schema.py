@@ -10,7 +10,7 @@ from typing import Any
 
 from keras_fglstm._extras import needs
 
-VERSION = 1
+VERSION = 2  # which added whole stays
 # Where an exported model has it: a file in a SavedModel or a LiteRT file, or a key in ONNX's.
 IN_SAVED_MODEL, IN_LITERT, IN_ONNX = "assets.extra/schema.json", "schema.json", "schema"
 
@@ -27,7 +27,7 @@ class Schema:
         units: The unit of each input whose table stated one.
         summed: The features that are added up in a window. The others are averaged.
         window_minutes: The length of one step.
-        horizon_hours: The end of the last step.
+        horizon_hours: The end of the last step, or None for whole stays.
         label_names: The names of the labels.
         classes: The names of classes 0, 1 and so on, where the labels were text.
         wide: The variables that were columns of a wide table, which a new table must have too.
@@ -50,7 +50,7 @@ class Schema:
     units: dict[str, str] = field(default_factory=dict)
     summed: list[str] = field(default_factory=list)
     window_minutes: float = 60.0
-    horizon_hours: float = 48.0
+    horizon_hours: float | None = 48.0
     label_names: list[str] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     wide: list[str] = field(default_factory=list)
@@ -83,7 +83,8 @@ class Schema:
 
     def to_json(self) -> str:
         """The form in which files hold it."""
-        return json.dumps({"version": VERSION} | asdict(self))
+        version = VERSION if self.horizon_hours is None else 1  # the oldest that can hold it
+        return json.dumps({"version": version} | asdict(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Schema":

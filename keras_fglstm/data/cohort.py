@@ -1,17 +1,18 @@
 """The stays of a study as arrays, and their division by patient."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_fglstm._extras import needs
 from keras_fglstm.data import splitting, storage
 from keras_fglstm.data.arguments import check_type
-from keras_fglstm.data.report import describe
+from keras_fglstm.data.batching import in_order
+from keras_fglstm.data.report import describe, plot_missingness
+from keras_fglstm.data.steps import Steps, step_numbers
 
 
 class Cohort:
@@ -20,12 +21,19 @@ class Cohort:
     Indexing, `split` and `folds` share the parent's tensor. A subset copies its own rows only
     when its `.x` is first read, which `keras_fglstm.batches.Batches` never does.
 
+    A cohort of *whole stays* has no horizon, and holds only the steps that exist. Make one from a
+    list of `(steps, features)` arrays of unequal length, or from a padded array and `lengths`.
+    Reading its `.x` or `.y` pads them with NaN to its longest stay, and more than 2 GB of padding
+    is refused.
+
     Attributes:
-        x: `(stays, steps, features)` float32, NaN where nothing was measured. A list of
-            `(steps, features)` arrays of unequal length is padded with NaN at the end.
+        x: `(stays, steps, features)` float32, NaN where nothing was measured.
+        lengths: `(stays,)`: the steps that exist in each stay. With a horizon, all of them.
         features: The names of the last axis of `x`.
         stay_ids: `(stays,)`.
-        y: `(stays,)` or `(stays, labels)` float32, or None.
+        y: `(stays,)` or `(stays, labels)` float32, or None. Labels at each step are
+            `(stays, steps, labels)`, NaN where there is none. They can also be given as a list
+            with a `(steps,)` or `(steps, labels)` array for each stay.
         label_names: The names of the labels.
         static: `(stays, static_features)` float32, NaN where unknown, or None. A category is a
             column of 0 and 1 named `variable=level`.
@@ -34,7 +42,7 @@ class Cohort:
         metadata: Further `(stays, ...)` arrays by name, which are no model input. One named
             `"split"` holds a dataset's own "train", "validation" and "test".
         window_minutes: The length of one step.
-        horizon_hours: The end of the last step.
+        horizon_hours: The end of the last step, or None for whole stays.
         summed: The features that are added up in a window; the others are averaged.
         units: The unit of each feature or static variable whose table stated one.
         classes: The names of classes 0, 1 and so on, where the labels were text.
@@ -45,11 +53,12 @@ class Cohort:
 
     def __init__(
         self,
-        x: ArrayLike,
+        x: ArrayLike | Steps,
         features: Sequence[str] | None = None,
         stay_ids: ArrayLike | None = None,
         *,
-        y: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        y: ArrayLike | Steps | None = None,
         label_names: Sequence[str] = (),
         static: ArrayLike | None = None,
         static_features: Sequence[str] = (),
@@ -64,24 +73,20 @@ class Cohort:
         roles: Mapping[str, Mapping[str, str]] | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        self._tensor = _padded(x) if isinstance(x, list | tuple) else np.asarray(x, np.float32)
-        self._rows: np.ndarray | None = None
-        if self._tensor.ndim != 3:
-            raise ValueError(
-                "A cohort needs x of shape (stays, steps, features). "
-                f"Received: x.shape={self._tensor.shape}."
-            )
-        stays, steps, width = self._tensor.shape
+        self._x = _series(x, lengths, horizon_hours)
+        stays, steps, width = self._x.shape
+        self._positions = np.arange(stays)
         self.features = [str(f) for f in (range(width) if features is None else features)]
         self.stay_ids = _plain(np.arange(stays) if stay_ids is None else stay_ids)
         self.patient_ids = self.stay_ids if patient_ids is None else _plain(patient_ids)
-        self.y = None if y is None else np.asarray(y, np.float32)
+        self._y = _labels(y, self._x)
         self.label_names = list(label_names)
         self.static = None if static is None else np.asarray(static, np.float32)
         self.static_features = list(static_features)
         self.metadata = {name: _plain(values) for name, values in (metadata or {}).items()}
         self.window_minutes = float(window_minutes)
-        self.horizon_hours = float(horizon_hours or steps * window_minutes / 60)
+        span = float(horizon_hours or steps * window_minutes / 60)
+        self.horizon_hours = None if self._x.fixed is None else span
         self.summed = list(summed)
         self.dropped = {reason: int(n) for reason, n in (dropped or {}).items() if n}
         self.units, self.classes = dict(units or {}), list(classes)
@@ -92,14 +97,36 @@ class Cohort:
 
     @property
     def x(self) -> np.ndarray:
-        if self._rows is not None:
-            self._tensor, self._rows = self._tensor[self._rows], None
-        return self._tensor
+        return self._x.tensor()
+
+    @property
+    def y(self) -> np.ndarray | None:
+        return self._y.tensor() if isinstance(self._y, Steps) else self._y
+
+    @y.setter
+    def y(self, y: ArrayLike | None) -> None:
+        self._y = _labels(y, self._x)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._x.lengths
+
+    @property
+    def per_step(self) -> bool:
+        """Whether the labels are at each step."""
+        return isinstance(self._y, Steps)
+
+    @property
+    def label_rows(self) -> np.ndarray | None:
+        """The labels with no padding: `(stays, labels)`, or `(lengths.sum(), labels)` by step."""
+        if isinstance(self._y, Steps):
+            return self._y.rows()
+        return self._y[:, None] if self._y is not None and self._y.ndim == 1 else self._y
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of `x`, without copying it."""
-        return (len(self), *self._tensor.shape[1:])
+        return self._x.shape
 
     def __len__(self) -> int:
         return len(self.stay_ids)
@@ -111,42 +138,66 @@ class Cohort:
         """The stays at these positions, in this slice, or where this mask is true."""
         if isinstance(index, Sequence) and not index:
             index = slice(0)
-        rows = np.atleast_1d(np.arange(len(self))[index])
+        rows = np.atleast_1d(self._positions[index])
         subset = copy.copy(self)
         vars(subset).update({name: values[rows] for name, values in self._per_stay().items()})
         subset.metadata = {name: values[rows] for name, values in self.metadata.items()}
-        subset._rows = rows if self._rows is None else self._rows[rows]
+        subset._x, subset._positions = self._x[rows], np.arange(len(rows))
+        subset._y = None if self._y is None else self._y[rows]
         return subset
 
     def __repr__(self) -> str:
         stays, steps, width = self.shape
+        shortest = f"{self.lengths.min()} to " if stays and self.horizon_hours is None else ""
         return (
             f"Cohort({stays:,} stays of {len(np.unique(self.patient_ids)):,} patients, "
-            f"{steps} steps of {self.window_minutes:g} minutes, {width} features)"
+            f"{shortest}{steps} steps of {self.window_minutes:g} minutes, {width} features)"
         )
 
-    def relabel(self, y: ArrayLike, label_names: Sequence[str] = ()) -> "Cohort":
-        """The same stays, sharing this tensor, with other labels `(stays, ...)`."""
+    def relabel(self, y: ArrayLike | Steps, label_names: Sequence[str] = ()) -> "Cohort":
+        """The same stays, sharing this tensor, with other labels in any form that `y` takes."""
         other = copy.copy(self)
-        other.y, other.label_names = np.asarray(y, np.float32), list(label_names)
-        other.classes = []
+        other._y, other.label_names, other.classes = _labels(y, self._x), list(label_names), []
         other._check_lengths()
         return other
 
     def with_columns(self, x: np.ndarray, features: Sequence[str]) -> "Cohort":
-        """The same stays with another tensor, whose last axis has these features."""
+        """The same stays with another tensor, whose last axis has these features.
+
+        A tensor with fewer steps cuts the stays, and their labels at each step, short.
+        """
         other = copy.copy(self)
-        other._tensor, other._rows = np.asarray(x, np.float32), None
-        other.features = list(features)
+        other._x, other.features = Steps.of_tensor(x), list(features)
         other._check_lengths()
         other._check_names()
+        steps = other.shape[1]
+        if steps > self.shape[1] and (self.per_step or self.horizon_hours is None):
+            raise ValueError(
+                "Whole stays, and those with labels at each step, cannot gain steps. "
+                f"Received: x.shape={other.shape} for {self.shape}. Make a new Cohort."
+            )
+        if self.horizon_hours is None:
+            other._x = Steps.of_tensor(x, np.minimum(self.lengths, steps))
+        if isinstance(self._y, Steps):
+            rows = self._y.rows()[step_numbers(self.lengths) < steps]
+            other._y = Steps.of_rows(rows, other.lengths, other._x.fixed)
+        return other
+
+    def map_columns(
+        self, function: Callable[[np.ndarray], np.ndarray], features: Sequence[str]
+    ) -> "Cohort":
+        """The same stays with other features, which are worked out whenever stays are read.
+
+        `function` takes any steps as `(rows, features)`, and gives a float32 row for each.
+        """
+        other = copy.copy(self)
+        other._x, other.features = self._x.mapped(function, len(features)), list(features)
         return other
 
     def chunks(self, cells: int = 2**23) -> Iterator[np.ndarray]:
-        """Yield `x` a few stays at a time, about `cells` numbers each."""
-        size = max(1, cells // max(1, self.shape[1] * self.shape[2]))
-        for start in range(0, len(self), size):
-            yield self[start : start + size].x
+        """Yield `x` in order, up to about `cells` numbers at a time, each to its longest stay."""
+        for stays in in_order(self.lengths, cells // max(1, self._x.width)):
+            yield self._x[self._positions[stays]].tensor()
 
     def split(
         self,
@@ -163,7 +214,7 @@ class Cohort:
             seed: Another number gives another split. The default is 0.
             fractions: The share of patients in each part. The default is `(0.8, 0.1, 0.1)`.
             stratify: Spread each class evenly over the parts, or each decile of a label that is
-                an amount.
+                an amount. With labels at each step, a stay counts by its highest.
         """
         check_type("stratify", stratify, bool | np.bool_, "True or False")
         own = self.metadata.get("split", np.array([]))
@@ -194,35 +245,19 @@ class Cohort:
 
     def plot_missingness(self, ax: Any = None) -> Any:
         """Draw the share of stays measured, by feature and window. Returns the figure."""
-        with needs("plot"):
-            import matplotlib.pyplot as plt
-            from matplotlib.colors import PowerNorm
-
-        counts = sum(((~np.isnan(x)).sum(axis=0) for x in self.chunks()), np.zeros(self.shape[1:]))
-        share = 100 * counts.T / max(1, len(self))
-        order = np.argsort(-share.mean(axis=1), kind="stable")
-        if ax is None:
-            _, ax = plt.subplots(figsize=(9, 2 + 0.16 * len(order)), layout="constrained")
-        extent = (0, self.shape[1] * self.window_minutes / 60, len(order) - 0.5, -0.5)
-        # A square-root scale keeps a daily lab test visible beside an hourly vital sign.
-        norm = PowerNorm(0.5, 0, 100)
-        image = ax.imshow(
-            share[order], "Blues", norm, aspect="auto", interpolation="nearest", extent=extent
-        )
-        names = [self.features[i] for i in order]
-        ax.set_yticks(range(len(order)), names, fontsize=8, parse_math=False)
-        ax.set(xlabel="Hours", title=f"Measurements of {len(self):,} stays")
-        ax.figure.colorbar(image, ax=ax, label="Stays measured in the window (%)")
-        return ax.figure
+        return plot_missingness(self, ax)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the cohort to one versioned `.npz` file that holds no pickle."""
         fields = {name: getattr(self, name) for name in storage.FIELDS}
-        storage.write(path, fields, self._per_stay(), self.metadata, self.shape, self.chunks())
+        arrays = self._per_stay()
+        if (labels := self.label_rows if self.per_step else self.y) is not None:
+            arrays["label_rows" if self.per_step else "y"] = labels
+        storage.write(path, fields, arrays, self.metadata, self._x)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Cohort":
-        """Read what `save` wrote."""
+        """Open what `save` wrote. A large tensor stays on disk, and is read as it is needed."""
         return cls(**storage.read(path))
 
     def _check_names(self) -> None:
@@ -242,8 +277,9 @@ class Cohort:
             )
 
     def _check_lengths(self) -> None:
-        stays = len(self._tensor if self._rows is None else self._rows)
-        for name, values in (self._per_stay() | self.metadata).items():
+        stays = len(self.lengths)
+        labels = {} if self._y is None else {"y": self._y}
+        for name, values in {**self._per_stay(), **labels, **self.metadata}.items():
             if values.shape[:1] != (stays,):
                 raise ValueError(
                     f"A cohort needs one row of {name} for each stay. "
@@ -251,36 +287,71 @@ class Cohort:
                 )
 
     def _per_stay(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in ("stay_ids", "patient_ids", "y", "static")}
+        arrays = {name: getattr(self, name) for name in ("stay_ids", "patient_ids", "static")}
         return {name: values for name, values in arrays.items() if values is not None}
 
     def _assign(self, fractions: Sequence[float], seed: int, stratify: bool) -> np.ndarray:
         """The part that each stay belongs to."""
-        if stratify and (self.y is None or self.y.ndim != 1):
+        y = self._y if stratify else None
+        if isinstance(y, Steps) and y.width == 1:
+            rows, y = y.rows()[:, 0], np.full(len(self), np.nan, np.float32)
+            np.fmax.at(y, self._positions.repeat(self.lengths), rows)
+        if isinstance(y, Steps) or (stratify and (y is None or y.ndim != 1)):
             raise ValueError(
-                "Stratifying needs one label for each stay. "
-                f"Received: y.shape={getattr(self.y, 'shape', None)}."
+                "Stratifying needs one label for each stay, or for each step. Received: "
+                f"y.shape={getattr(y, 'shape', None)}. Split a cohort relabelled with one."
             )
-        return splitting.assign(self.patient_ids, fractions, seed, self.y if stratify else None)
+        return splitting.assign(self.patient_ids, fractions, seed, y)
 
 
-def _padded(stays: Sequence[Any]) -> np.ndarray:
-    """One tensor of the `(steps, features)` arrays of several stays."""
-    if any(hasattr(stay, "columns") for stay in stays):
-        raise TypeError(
-            "A cohort takes arrays, and would not match the columns of frames by name. "
-            "Received: a list of frames. Pass it to load_events."
-        )
-    arrays = [np.asarray(stay, np.float32) for stay in stays]
-    if len({array.shape[1:] for array in arrays}) != 1 or arrays[0].ndim != 2:
+def _series(x: Any, lengths: ArrayLike | None, horizon_hours: float | None) -> Steps:
+    """`x`, in any form that the constructor takes."""
+    if isinstance(x, Steps):
+        return x
+    if isinstance(x, list | tuple):
+        stays = Steps.of_list(x)
+        if lengths is None and horizon_hours is None and np.ptp(stays.lengths):
+            return stays
+        x = stays.tensor()
+    if lengths is not None and horizon_hours is not None:
         raise ValueError(
-            "Each stay needs an array of shape (steps, features), with the same features. "
-            f"Received: shapes {sorted({array.shape for array in arrays})[:5]}."
+            "Stays have their own lengths or one horizon, not both. "
+            f"Received: lengths, and horizon_hours={horizon_hours}. Leave one out."
         )
-    x = np.full((len(arrays), max(map(len, arrays)), arrays[0].shape[1]), np.nan, np.float32)
-    for row, array in zip(x, arrays, strict=True):
-        row[: len(array)] = array
-    return x
+    return Steps.of_tensor(x, lengths)
+
+
+def _labels(y: Any, x: Steps) -> np.ndarray | Steps | None:
+    """`y`, in any form that the constructor takes. Labels at each step become `Steps`."""
+    if y is None:
+        return None
+    if _lists_steps(y, x.lengths):
+        y = Steps.of_list([np.asarray(stay)[:, None] if np.ndim(stay) == 1 else stay for stay in y])
+    elif not isinstance(y, Steps):
+        y = np.asarray(y, np.float32)
+        if y.ndim < 3:
+            return y
+        if y.ndim > 3 or y.shape[:2] != x.shape[:2]:
+            raise ValueError(
+                "Labels at each step need the shape (stays, steps, labels). "
+                f"Received: y.shape={y.shape}, x.shape={x.shape}."
+            )
+        y = Steps.of_tensor(y, x.lengths)
+    if not np.array_equal(y.lengths, x.lengths):
+        raise ValueError(
+            "Labels at each step need a row for every step of every stay, NaN where there is none. "
+            f"Received: labels of lengths {y.lengths}, for stays of lengths {x.lengths}."
+        )
+    return Steps.of_rows(y.rows(), x.lengths, x.fixed)
+
+
+def _lists_steps(y: Any, lengths: np.ndarray) -> bool:
+    """Whether `y` lists each stay's labels by step, and is no `(stays, labels)` table."""
+    if not isinstance(y, list | tuple) or not y or not all(map(np.ndim, y)):
+        return False
+    sizes = [len(stay) for stay in y]
+    arrays_as_long = hasattr(y[0], "shape") and sizes[0] > 1 and sizes == lengths.tolist()
+    return arrays_as_long or len(set(sizes)) > 1
 
 
 def _plain(values: ArrayLike) -> np.ndarray:

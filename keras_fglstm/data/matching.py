@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,15 +35,13 @@ class Matcher:
         self._static_ranges = shift.Ranges(statics, self.schema.static_ranges, accept_shift)
 
     def __call__(self, cohort: Cohort) -> Cohort:
-        """The cohort with the schema's columns. It shares its tensor if they are the same."""
+        """The cohort with the schema's columns. It copies no tensor."""
         schema, result = self.schema, cohort[:]
         if schema.features and has_names(cohort):
             self._check_meaning(cohort)
             if cohort.features != schema.features:
                 columns = self._columns(schema.features, cohort.features, "features")
-                chunks = cohort.chunks() if len(cohort) else [cohort.x]
-                x = np.concatenate([_taken(chunk, columns) for chunk in chunks])
-                result = cohort.with_columns(x, schema.features)
+                result = cohort.map_columns(partial(_taken, columns=columns), schema.features)
         elif schema.features and cohort.shape[2] != len(schema.features):
             raise ValueError(
                 f"Columns without names must be the model's {len(schema.features)} features, in "

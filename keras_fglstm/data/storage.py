@@ -1,19 +1,33 @@
-"""The saved form of a cohort: a ZIP of NumPy arrays with a JSON header."""
+"""The saved form of a cohort: a ZIP of NumPy arrays with a JSON header.
+
+Version 1 held the tensor as one compressed array. Version 2 holds only what was measured, in two
+members that are not compressed, so that any stay can be read where it lies:
+
+- `measured.bits`: for each step of each stay, a bit for each feature, filled up to whole bytes.
+- `values.float32`: the measured values in the same order, little-endian.
+
+`lengths.npy` and `counts.npy` say how many steps and values each stay has. Labels at each step are
+in `label_rows.npy`.
+"""
 
 import json
+import struct
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from keras_fglstm._files import replacing
+from keras_fglstm.data.batching import in_order
+from keras_fglstm.data.steps import Steps, edges_of, gather
 
 FORMAT = "keras-fglstm cohort"
-VERSION = 1
+VERSION = 2
 FIELDS = (
     "features",
     "label_names",
@@ -27,6 +41,8 @@ FIELDS = (
     "roles",
     "notes",
 )
+CHUNK = 2**22  # cells written at a time
+MAPPED_FROM = 2**24  # bytes. A smaller member is read, and then does not depend on the file
 
 
 def write(
@@ -34,25 +50,37 @@ def write(
     fields: Mapping[str, Any],
     arrays: Mapping[str, np.ndarray],
     metadata: Mapping[str, np.ndarray],
-    shape: tuple[int, ...],
-    chunks: Iterable[np.ndarray],
+    x: Steps,
 ) -> None:
-    """Save a cohort whose tensor of this `shape` arrives in `chunks` of stays."""
+    """Save a cohort, reading `x` a few stays at a time."""
     header = {"format": FORMAT, "version": VERSION, **fields, "metadata": list(metadata)}
     arrays = {**arrays, **{f"metadata_{i}": values for i, values in enumerate(metadata.values())}}
     with (
         replacing(path) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        archive.writestr("header.json", json.dumps(header))
+        archive.writestr("header.json", json.dumps(header | {"steps": x.fixed}))
+        arrays |= {"lengths": x.lengths, "counts": _write_measured(archive, x)}
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, values, allow_pickle=False)
-        with archive.open("x.npy", "w", force_zip64=True) as member:
-            layout = {"descr": "<f4", "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(member, layout)
-            for chunk in chunks:
-                member.write(chunk.astype("<f4", copy=False).tobytes())
+
+
+def _write_measured(archive: zipfile.ZipFile, x: Steps) -> np.ndarray:
+    """Returns the number of values of each stay. A ZIP takes one member at a time."""
+    counts = np.zeros(len(x.lengths), np.int64)
+    runs = [np.arange(r.start, r.stop) for r in in_order(x.lengths, CHUNK // max(1, x.width))]
+    # A bare ZipInfo stands for a member that is not compressed.
+    with archive.open(zipfile.ZipInfo("measured.bits"), "w", force_zip64=True) as member:
+        for stays in runs:
+            measured = ~np.isnan(x[stays].rows())
+            member.write(np.packbits(measured, axis=1).tobytes())
+            counts[stays] = np.diff(edges_of(measured.sum(axis=1))[edges_of(x.lengths[stays])])
+    with archive.open(zipfile.ZipInfo("values.float32"), "w", force_zip64=True) as member:
+        for stays in runs:
+            rows = x[stays].rows()
+            member.write(rows[~np.isnan(rows)].astype("<f4", copy=False).tobytes())
+    return counts
 
 
 def read(path: str | PathLike[str]) -> dict[str, Any]:
@@ -61,9 +89,12 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
             header = json.loads(bytes(saved["header.json"]))
             if header["version"] <= VERSION:
-                names = {"x", "stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
+                names = {"stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
                 metadata = {k: saved[f"metadata_{i}"] for i, k in enumerate(header["metadata"])}
                 arrays = {name: saved[name] for name in names}
+                arrays |= (
+                    {"x": saved["x"]} if header["version"] == 1 else _open(file, saved, header)
+                )
                 fields = {name: header[name] for name in FIELDS if name in header}
                 return fields | arrays | {"metadata": metadata}
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
@@ -75,3 +106,46 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         f"This release reads cohort formats up to version {VERSION}. "
         f"Received: version={header['version']}. Upgrade keras-fglstm."
     )
+
+
+def _open(file: BinaryIO, saved: Any, header: Mapping[str, Any]) -> dict[str, Any]:
+    """`x`, left in the file, and `y` if it is at each step."""
+    lengths, width = saved["lengths"], len(header["features"])
+    bits = _bytes(file, saved.zip, "measured.bits").reshape(lengths.sum(), -(-width // 8))
+    values = _bytes(file, saved.zip, "values.float32").view("<f4")
+    source = _Measured(bits, edges_of(lengths), values, edges_of(saved["counts"]), width)
+    found = {"x": Steps(source, lengths, width, header["steps"])}
+    if "label_rows" in saved:
+        found["y"] = Steps.of_rows(saved["label_rows"], lengths)
+    return found
+
+
+def _bytes(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    info = archive.getinfo(name)
+    if info.file_size < MAPPED_FROM or info.compress_type != zipfile.ZIP_STORED:
+        return np.frombuffer(archive.read(name), np.uint8)
+    with archive.open(name) as member:
+        while member.read(2**20):  # which compares the checksum at the end
+            pass
+    # A member's header has 30 bytes, and ends with the sizes of two fields that follow it.
+    file.seek(info.header_offset + 26)
+    start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    return np.asarray(np.memmap(file, np.uint8, "r", start, info.file_size))
+
+
+@dataclass
+class _Measured:
+    """Gives the rows of any stays from the two members."""
+
+    bits: np.ndarray
+    step_edges: np.ndarray
+    values: np.ndarray
+    value_edges: np.ndarray
+    width: int
+
+    def __call__(self, stays: np.ndarray) -> np.ndarray:
+        bits = gather(self.bits, self.step_edges, stays)
+        measured = np.unpackbits(bits, axis=1, count=self.width).view(bool)
+        rows = np.full(measured.shape, np.nan, np.float32)
+        rows.reshape(-1)[np.flatnonzero(measured)] = gather(self.values, self.value_edges, stays)
+        return rows

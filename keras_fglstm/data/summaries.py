@@ -1,10 +1,12 @@
 """Turn time series into one row a stay, for models that read tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from keras_fglstm.data.cohort import Cohort
 
 STATISTICS = ("mean", "sd", "min", "max", "first", "last", "count")
 _BLOCK_CELLS = 1 << 18  # Stays are taken in blocks of about this many cells, to stay in cache.
@@ -37,8 +39,8 @@ def summarize(
     Example:
         >>> table, names = summarize(cohort, ["mean", "sd"], stop=24)
     """
-    x = np.asarray(data.x if hasattr(data, "features") else data)
-    if x.ndim != 3 or x.dtype.kind not in "fiu":
+    x = data if isinstance(data, Cohort) else np.asarray(getattr(data, "x", data))
+    if isinstance(x, np.ndarray) and (x.ndim != 3 or x.dtype.kind not in "fiu"):
         raise ValueError(
             "summarize needs a Cohort or numbers of shape (stays, steps, features). "
             f"Received: shape={x.shape}, dtype={x.dtype}. For one stay, pass x[None]."
@@ -53,11 +55,11 @@ def summarize(
     end = _steps("stop", steps if stop is None else stop, stays)
 
     table = np.empty((stays, len(statistics), width), "float32")
-    rows = max(1, _BLOCK_CELLS // max(1, steps * width))
-    for row in range(0, stays, rows):
-        block = slice(row, row + rows)
+    row = 0
+    for chunk in _blocks(x):
+        block = slice(row, row := row + len(chunk))
         low, high = first[block].min(), end[block].max()
-        values = x[block, low:high]
+        values = chunk[:, low:high]
         step = low + np.arange(values.shape[1])
         measured = ~np.isnan(values)
         measured[(step < first[block, None]) | (step >= end[block, None])] = False
@@ -66,6 +68,13 @@ def summarize(
     features = getattr(data, "features", range(width))
     names = [f"{feature} {statistic}" for statistic in statistics for feature in features]
     return table.reshape(stays, len(names)), names
+
+
+def _blocks(x: Cohort | np.ndarray) -> Iterator[np.ndarray]:
+    if isinstance(x, Cohort):
+        return x.chunks(_BLOCK_CELLS)
+    rows = max(1, _BLOCK_CELLS // max(1, x.shape[1] * x.shape[2]))
+    return (x[row : row + rows] for row in range(0, len(x), rows))
 
 
 def _steps(name: str, value: ArrayLike, stays: int) -> np.ndarray:

@@ -85,9 +85,8 @@ def test_saving_keeps_everything(tmp_path):
     cohort.roles = {"source": {"id": "stay"}}
     cohort.save(tmp_path / "cohort")
     loaded = Cohort.load(tmp_path / "cohort")
-    for name in ["x", *(name for name in vars(cohort) if not name.startswith("_"))]:
+    for name in ["x", "y", *(name for name in vars(cohort) if not name.startswith("_"))]:
         np.testing.assert_equal(getattr(loaded, name), getattr(cohort, name))
-    assert_array_equal(np.load(tmp_path / "cohort", allow_pickle=False)["x"], cohort.x)
 
 
 def test_a_cohort_saved_in_format_1_still_opens():
@@ -114,7 +113,7 @@ def test_a_cohort_saved_in_format_1_still_opens():
 def test_newer_damaged_and_pickled_files_are_refused(tmp_path):
     path = tmp_path / "cohort.npz"
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("header.json", json.dumps({"version": 2}))
+        archive.writestr("header.json", json.dumps({"version": 3}))
     with pytest.raises(ValueError, match="Upgrade"):
         Cohort.load(path)
     path.write_bytes(FIXTURE.read_bytes()[:-200])

@@ -1,0 +1,55 @@
+"""Which stays form each batch, and to how many steps it is padded."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+FEWEST_STEPS = 8
+MOST_PADDED = 4  # times the steps that exist, in a run of stays that must keep its order
+
+
+def padded_steps(longest: int) -> int:
+    """The first of 8, 12, 16, 24, 32, 48 and so on that holds the longest stay of a batch.
+
+    A backend may compile once for each size, so there are few.
+    """
+    power = 1 << (max(int(longest), FEWEST_STEPS) - 1).bit_length()
+    return 3 * power // 4 if FEWEST_STEPS < longest <= 3 * power // 4 else power
+
+
+def by_length(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """One shuffled pass: the positions of each batch's stays, which are of like length.
+
+    Stays that pad to the same size mix freely. All batches are full but that of the longest stays.
+    """
+    distinct, which = np.unique(lengths, return_inverse=True)
+    sizes = np.array([padded_steps(length) for length in distinct], int)[which]
+    order = rng.permutation(len(sizes))
+    order = order[np.argsort(sizes[order], kind="stable")]
+    starts = rng.permutation(np.arange(0, len(order), batch_size))
+    return [order[start : start + batch_size] for start in starts]
+
+
+def in_order(lengths: np.ndarray, most_steps: int) -> Iterator[slice]:
+    """Runs of consecutive stays that hold at most `most_steps` when padded, or else one stay.
+
+    A run also ends before it becomes mostly padding, unless it is too small for that to matter.
+    """
+    start, longest, total = 0, 0, 0
+    for stay, length in enumerate(lengths.tolist()):
+        longest, total = max(longest, length), total + length
+        allowed = min(most_steps, MOST_PADDED * total + most_steps // 32)
+        if stay > start and (stay + 1 - start) * longest > allowed:
+            yield slice(start, stay)
+            start, longest, total = stay, length, length
+    if len(lengths):
+        yield slice(start, len(lengths))
+
+
+def pad(values: np.ndarray, steps: int) -> np.ndarray:
+    """`(stays, steps, columns)`: the values, followed by as many steps of NaN as they lack."""
+    if values.shape[1] == steps:
+        return values
+    padded = np.full((len(values), steps, values.shape[2]), np.nan, np.float32)
+    padded[:, : values.shape[1]] = values
+    return padded
