@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from keras_fglstm.layers.grud import GRUD
     from keras_fglstm.layers.grud_cell import GRUDCell
     from keras_fglstm.layers.masked_dense import ConnectivityMask, MaskedDense
+    from keras_fglstm.layers.survival import CumulativeRisk
     from keras_fglstm.layers.wrappers import Bidirectional, TimeDistributed
     from keras_fglstm.losses import TargetLoss
     from keras_fglstm.preprocessing.grouping import FeatureGrouping
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from keras_fglstm.preprocessing.percentile import PercentileEmbedding
     from keras_fglstm.preprocessing.static import StaticFeatures
     from keras_fglstm.preprocessing.summaries import Summaries
+    from keras_fglstm.preprocessing.trends import Clock, Trends
     from keras_fglstm.preprocessing.winsorize import Winsorize
     from keras_fglstm.schema import Schema
     from keras_fglstm.streaming import Stream
@@ -31,7 +33,9 @@ __all__ = [
     "FGLSTM",
     "GRUD",
     "Bidirectional",
+    "Clock",
     "ConnectivityMask",
+    "CumulativeRisk",
     "FGLSTMCell",
     "FeatureGrouping",
     "GRUDCell",
@@ -48,6 +52,7 @@ __all__ = [
     "TargetLoss",
     "TimeDifferences",
     "TimeDistributed",
+    "Trends",
     "Winsorize",
     "group_mask",
 ]

@@ -1,6 +1,12 @@
 """Checks of constructor arguments, with the project's wording."""
 
 import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+TARGETS = ("binary", "multiclass", "regression", "survival")
 
 
 def positive_integer(name: str, value: int) -> int:
@@ -18,9 +24,23 @@ def rate(name: str, value: float) -> float:
     return float(value)
 
 
-def target(value: str) -> str:
-    if value not in ("binary", "multiclass", "regression"):
-        raise ValueError(
-            f'`target` must be "binary", "multiclass" or "regression". Received: target={value!r}'
-        )
+def target(value: str, kinds: Sequence[str] = TARGETS) -> str:
+    if value not in kinds:
+        raise ValueError(f"`target` must be one of {list(kinds)}. Received: target={value!r}")
     return value
+
+
+def horizons(target: str, values: Any) -> tuple[float, ...]:
+    """A survival target's times of interest. Other targets have none."""
+    times = np.ravel([] if values is None else values)
+    if target != "survival" and times.size:
+        raise ValueError(f'horizons needs target="survival". Received: target={target!r}')
+    numeric = times.size and times.dtype.kind in "iuf"
+    if target == "survival" and not (
+        numeric and np.diff(times, prepend=0.0).min() > 0 and np.isfinite(times[-1])
+    ):
+        raise ValueError(
+            'target="survival" needs the times by which to give the risk, rising and above 0, as in '
+            f"horizons=[24, 72]. Received: horizons={values!r}"
+        )
+    return tuple(times.astype(float).tolist())

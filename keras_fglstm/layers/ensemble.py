@@ -33,7 +33,7 @@ class MeanLogit(keras.layers.Layer):
     def __init__(self, outputs: int = 1, target: str = "binary", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.outputs = _checks.positive_integer("outputs", outputs)
-        self.target = _checks.target(target)
+        self.target = _checks.target(target, ("binary", "multiclass", "regression"))
         self.supports_masking = True
 
     @property

@@ -46,11 +46,11 @@ class Stopping(keras.callbacks.Callback):
         self.validation, self.y = validation, labels_of(validation, "validation", target)
         if isinstance(class_weight, Mapping):  # a rare class may have no validation stay
             class_weight = {name: w for name, w in class_weight.items() if name in self.y}
-        self.weights = weights_of(self.y, target, None, class_weight)
+        self.weights = weights_of(validation, target, None, class_weight)
         self.lowest, self.best_epoch = math.inf, 0
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        outputs = ops.convert_to_tensor(run(self.model, self.validation))
+        outputs = ops.convert_to_tensor(run(self.model, self.validation, padded=False))
         loss = self.model.loss(self.y, outputs, self.weights.astype("float32"))
         logs["val_loss"] = float(ops.convert_to_numpy(loss))
         if logs["val_loss"] < self.lowest:

@@ -1,5 +1,6 @@
 """The model that we recommend."""
 
+import functools
 from typing import Any
 
 import keras
@@ -12,10 +13,12 @@ from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.models.building import compiled, joined, static_inputs
 from keras_fglstm.models.targets import Target
+from keras_fglstm.preprocessing.adapted import AdaptedLayer
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
 from keras_fglstm.preprocessing.statistics import chunks, cohort_of, observe
 from keras_fglstm.preprocessing.summaries import Summaries
+from keras_fglstm.preprocessing.trends import Clock, Trends
 from keras_fglstm.preprocessing.winsorize import Winsorize
 
 AVERAGED_EPOCHS = 3  # of batches of 64
@@ -77,36 +80,73 @@ def _build(
     averaged: bool,
 ) -> keras.Model:
     """`recommended`, for any target. Averaged weights stand in for a falling learning rate."""
-    trim, grouping, summaries = Winsorize(), FeatureGrouping(), Summaries()
-    scale = StaticFeatures(indicators=False, clip=5.0)
+    trim, grouping = Winsorize(), FeatureGrouping()
     observed = observe(x_train, None)
     trim.adapt(observed)
     values = [v.clip(*limits) for v, limits in zip(observed.values, trim.visible().T, strict=True)]
     grouping.adapt(observed._replace(values=values, schema=None))
-    summaries.build((None, None, trim.width))
-    summaries.set_weights(grouping.get_weights())
-    stays = chunks(cohort_of(x_train) or x_train)
-    table = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in stays])
-    scale.adapt(table)
 
     inputs = [keras.Input((None, trim.width), name="series")]
     statics = static_inputs(static, x_train, inputs)
     trimmed = trim(inputs[0])
-    grouped, tabular = grouping(trimmed), joined([scale(summaries(trimmed)), *statics])
+    grouped = grouping(trimmed)
+    if target.per_step:
+        lengths = x_train.lengths
+        trends = _like(grouping, Trends(max(1, np.median(lengths) / K("M", 6))))
+        table, stays = trends(trimmed), len(lengths)
+        context = [Clock(int(lengths.max()))(inputs[0]), *map(_at_each_step, statics)]
+    else:
+        summaries, scale = _like(grouping, Summaries()), StaticFeatures(indicators=False, clip=5.0)
+        parts = chunks(cohort_of(x_train) or x_train)
+        rows = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in parts])
+        scale.adapt(rows)
+        table, stays, context = joined([scale(summaries(trimmed)), *statics]), len(rows), []
     # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
-    penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / len(table) ** 0.5
+    penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / stays**0.5
     logits = []
     for _ in range(pairs):
-        recurrent = FGLSTM(units, trim.features, output_dropout=dropout)(grouped)
-        logits.append(_head(joined([recurrent, *statics]), target, 0.006 * penalty, 0.2))
-        bent = keras.layers.Dropout(0.1)(_bent(tabular))
-        logits.append(_head(bent, target, 0.03 * penalty, 0.1))
-    logit = MeanLogit(target.outputs, target.kind, dtype="float32")(joined(logits))
-    momentum = max(0, 1 - 64 / (AVERAGED_EPOCHS * len(table)))
+        recurrent = FGLSTM(
+            units, trim.features, output_dropout=dropout, return_sequences=target.per_step
+        )(grouped)
+        if target.per_step:
+            logits.append(
+                _head([recurrent, *context], target, K("P1", 0.006) * penalty, K("D", 0.2))
+            )
+            logits.append(
+                _head(
+                    [_bent(table) if K("B", 0) else table, *context],
+                    target,
+                    K("P2", 0.006) * penalty,
+                    K("D", 0.2),
+                )
+            )
+        else:
+            logits.append(_head([joined([recurrent, *statics])], target, 0.006 * penalty, 0.2))
+            bent = keras.layers.Dropout(0.1)(_bent(table))
+            logits.append(_head([bent], target, 0.03 * penalty, 0.1))
+    logit = MeanLogit(target.outputs, target.link, dtype="float32")(joined(logits))
+    momentum = max(0, 1 - 64 / (AVERAGED_EPOCHS * stays))
     optimizer = keras.optimizers.AdamW(
         learning_rate, weight_decay=0.1, use_ema=averaged, ema_momentum=momentum
     )
     return compiled("recommended", inputs, target.last_layer()(logit), optimizer, target)
+
+
+def K(name, default):
+    import os
+
+    return float(os.environ.get("X" + name, default))
+
+
+def _like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
+    """`layer`, with the statistics that another has learned."""
+    layer.build((None, None, adapted.width))
+    layer.set_weights(adapted.get_weights())
+    return layer
+
+
+def _at_each_step(x: Tensor) -> Tensor:
+    return keras.layers.Reshape((1, x.shape[-1]))(x)
 
 
 def _bent(x: Tensor) -> Tensor:
@@ -118,11 +158,18 @@ def _bent(x: Tensor) -> Tensor:
     return x + keras.layers.EinsumDense("bhw,hw->bw", width, kernel_initializer="zeros")(hinges)
 
 
-def _head(x: Tensor, target: Target, penalty: float, dropout: float) -> Tensor:
-    small = keras.initializers.VarianceScaling(0.25)
-    x = keras.layers.Dense(
-        64, kernel_initializer=small, kernel_regularizer=keras.regularizers.L1(penalty)
-    )(x)
+def _head(parts: list[Tensor], target: Target, penalty: float, dropout: float) -> Tensor:
+    """A dense network on the parts side by side. One that has a single step counts at each."""
+    sums = [
+        keras.layers.Dense(
+            int(K("H", 64)),
+            use_bias=part is parts[0],
+            kernel_initializer=keras.initializers.VarianceScaling(0.25 / len(parts)),
+            kernel_regularizer=keras.regularizers.L1(penalty),
+        )(part)
+        for part in parts
+    ]
+    x = functools.reduce(ops.add, sums)
     x = ops.gelu(x, approximate=True)  # ONNX's converter cannot write the exact one
     last = keras.layers.Dense(target.outputs, bias_initializer=target.first_logits())
     return last(keras.layers.Dropout(dropout)(x))

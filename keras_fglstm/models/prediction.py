@@ -1,7 +1,7 @@
 """Predict for a cohort, with its columns matched by name."""
 
-import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import tree
 
+from keras_fglstm.data.batching import pad, padded_steps
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.profile import has_names
@@ -18,6 +19,7 @@ from keras_fglstm.graph.walk import Graph, all_layers, ends, has_graph
 from keras_fglstm.schema import Schema
 
 SIZES = (16, 256)  # of a batch. A backend may compile once for each size, so there are few
+MOST_STEPS = 2**15  # in a batch of several stays
 
 
 def predict(
@@ -42,6 +44,7 @@ def predict(
 
     Returns:
         `(stays, outputs)`, or `(stays, steps, outputs)` for a model with an output at every step.
+        That is NaN after a stay's end.
 
     Raises:
         ValueError: For a missing input, another window or unit, measurements after the training
@@ -70,32 +73,74 @@ def opened(model: Any, compile: bool) -> keras.Model:
     return model
 
 
-def run(model: keras.Model, cohort: Cohort) -> Any:
-    """`predict`, for a cohort that has the model's columns."""
+def run(model: keras.Model, cohort: Cohort, padded: bool = True) -> Any:
+    """`predict`, for a cohort that has the model's columns.
+
+    Unless `padded`, outputs at each step are `(lengths.sum(), outputs)`, as `label_rows` are.
+    """
     if any(getattr(layer, "stateful", False) for layer in all_layers(model)):
         raise ValueError(
             "A stay's prediction must not depend on the stays before it. Received: a model with "
             "stateful=True. Leave that out, and advance the model with Stream."
         )
-    size = next((size for size in SIZES if size >= len(cohort)), SIZES[-1])
-    batches = []
-    for start in range(0, max(len(cohort), 1), size):
-        batch = cohort[start : start + size]
+    results: list[np.ndarray] = []
+    starts = cohort.lengths.cumsum() - cohort.lengths
+    for stays, size, steps in _batches(model, cohort):
+        batch = cohort[stays]
         check_values(batch)
-        inputs = tree.map_structure(lambda x: filled(x, size, np.nan), inputs_of(model, batch))
-        outputs = model.predict_on_batch(inputs)
-        batches.append(tree.map_structure(operator.itemgetter(slice(len(batch))), outputs))
-        _check_result(model, batch, batches[-1])
-    return tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
+        inputs = inputs_of(model, batch, steps)
+        full = tree.map_structure(partial(filled, size=size, value=np.nan), inputs)
+        outputs = model.predict_on_batch(full)
+        exists = np.arange(steps) < batch.lengths[:, None]
+        for i, y in enumerate(tree.flatten(outputs)):
+            y, timed = y[: len(stays)], y.ndim > 2 and y.shape[1] == steps
+            if timed:
+                stay, step = np.nonzero(exists)
+                y, place = y[exists], (stays[stay], step) if padded else starts[stays[stay]] + step
+                shape = cohort.shape[:2] if padded else (cohort.lengths.sum(),)
+            else:
+                stay, place, shape = np.arange(len(stays)), stays, (len(cohort),)
+            _check_result(model, inputs, y, batch.stay_ids[stay])
+            if i == len(results):
+                results.append(
+                    np.full((*shape, *y.shape[1:]), np.nan if y.dtype.kind == "f" else 0, y.dtype)
+                )
+            results[i][place] = y
+    return tree.pack_sequence_as(outputs, results)
 
 
-def inputs_of(model: keras.Model, cohort: Cohort) -> Any:
-    """A cohort's arrays, nested as the model takes them."""
+def sizes_of(model: keras.Model, lengths: np.ndarray) -> np.ndarray:
+    """The steps that each stay is padded to: one of a few numbers, or the model's only one."""
+    distinct, which = np.unique(lengths, return_inverse=True)
+    if len(distinct) < 2 or any(x.ndim > 2 and x.shape[1] for x in _inputs(model)):
+        return np.full(len(lengths), lengths.max(initial=0))
+    return np.array([padded_steps(length) for length in distinct])[which]
+
+
+def _inputs(model: keras.Model) -> list:
+    return model.inputs if has_graph(model) else []
+
+
+def _batches(model: keras.Model, cohort: Cohort) -> Iterator[tuple[np.ndarray, int, int]]:
+    """Each batch's stays, and the numbers of rows and of steps that it is filled up to."""
+    sizes = sizes_of(model, cohort.lengths)
+    for steps in np.unique(sizes).tolist() or [max(1, cohort.shape[1])]:
+        stays = np.flatnonzero(sizes == steps)
+        size = next((size for size in SIZES if size >= len(stays)), SIZES[-1])
+        size = max(1, min(size, MOST_STEPS // max(steps, 1)))
+        for start in range(0, max(len(stays), 1), size):
+            yield stays[start : start + size], size, steps
+
+
+def inputs_of(model: keras.Model, cohort: Cohort, steps: int) -> Any:
+    """A cohort's arrays, cut or padded to `steps`, and nested as the model takes them."""
+    x = pad(cohort.x[:, :steps], steps)
     if not has_graph(model):
         schema = Schema.of(model)
-        return [cohort.x, cohort.static] if schema and schema.static_features else cohort.x
+        return [x, cohort.static] if schema and schema.static_features else x
     nested = ends(model)[0]
-    return tree.pack_sequence_as(nested, arrays_of(cohort, tree.flatten(nested)))
+    arrays = arrays_of(cohort, tree.flatten(nested))
+    return tree.pack_sequence_as(nested, [x if array.ndim > 2 else array for array in arrays])
 
 
 def check_values(cohort: Cohort) -> None:
@@ -110,16 +155,15 @@ def check_values(cohort: Cohort) -> None:
             )
 
 
-def _check_result(model: keras.Model, batch: Cohort, outputs: Any) -> None:
-    for y in tree.flatten(outputs):
-        if (unknown := np.isnan(y.astype("float32")).all(axis=tuple(range(1, y.ndim))[-1:])).any():
-            if has_graph(model):  # which may know the cause
-                Inputs(Graph(model))(inputs_of(model, batch))
-            raise ValueError(
-                f"The model must give a number. Received: NaN for stay "
-                f"{batch.stay_ids[np.argwhere(unknown)[0, 0]]}. Check that it starts with "
-                "FeatureGrouping, that times rise, and that its training did not diverge."
-            )
+def _check_result(model: keras.Model, inputs: Any, y: np.ndarray, stay_ids: np.ndarray) -> None:
+    if (unknown := np.isnan(y.astype("float32")).all(axis=tuple(range(1, y.ndim))[-1:])).any():
+        if has_graph(model):  # which may know the cause
+            Inputs(Graph(model))(inputs)
+        raise ValueError(
+            f"The model must give a number. Received: NaN for stay "
+            f"{stay_ids[np.argwhere(unknown)[0, 0]]}. Check that it starts with "
+            "FeatureGrouping, that times rise, and that its training did not diverge."
+        )
 
 
 def _as_cohort(given: Any) -> Cohort:

@@ -1,8 +1,7 @@
 """The recipe: batches, epochs, schedule and stopping."""
 
-import math
 import random
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike
 
@@ -17,8 +16,8 @@ from keras_fglstm.data.splitting import check_apart
 from keras_fglstm.models import ensemble
 from keras_fglstm.models.callbacks import EPOCHS, Decay, Progress, Stopping
 from keras_fglstm.models.continuing import continued
-from keras_fglstm.models.prediction import inputs_of
-from keras_fglstm.models.targets import Target, labels_of, weights_of
+from keras_fglstm.models.feeding import AllEpochs
+from keras_fglstm.models.targets import Target, labels_of, weighted, weights_of
 from keras_fglstm.schema import Schema
 
 
@@ -28,6 +27,7 @@ def train(
     *,
     target: str = "binary",
     seed: int = 0,
+    horizons: Sequence[float] | None = None,
     model: keras.Model | str | PathLike[str] | None = None,
     sample_weight: ArrayLike | None = None,
     class_weight: Mapping[int, float] | str | None = None,
@@ -41,7 +41,8 @@ def train(
     """Train the recommended model on a cohort, or go on training a model that you give.
 
     The learning rate falls along a cosine over the epochs. A label of NaN is unknown, and a stay
-    with no known label or with a weight of 0 is left out.
+    with no known label or with a weight of 0 is left out. With labels at each step, the model has
+    an output at each step, which reads no later one, and every known label counts the same.
 
     Args:
         train: The stays to learn from. The model uses their static variables if they have any.
@@ -49,15 +50,18 @@ def train(
             and stops after five epochs without a lower one. Their labels are weighted by
             `class_weight` alone.
         target: "binary" for one or several labels of 0 and 1, "multiclass" for a class number that
-            counts from 0, or "regression" for one or several amounts.
+            counts from 0, "regression" for one or several amounts, or "survival" for the two labels
+            of `data.label_time_to_event`.
         seed: Fixes the initial weights, the order of the stays and the dropout.
+        horizons: For survival, the hours after the prediction by which to give the risk.
         model: A model, or its file, to start from. It is copied, and keeps its statistics. The
             cohorts are matched to it by name, as in `predict`.
-        sample_weight: A weight for each training stay. Only their ratios matter.
+        sample_weight: A weight for each training stay, or `(stays, steps)`. Only their ratios matter.
         class_weight: A weight for each class, as in `{0: 1, 1: 5}`, or "balanced". Weighted risks
             are no longer calibrated.
         epochs: The passes over the training stays.
-        batch_size: The stays in a batch, on all devices together.
+        batch_size: The stays in a batch, on all devices together. With labels at each step, a
+            batch of long stays has fewer.
         learning_rate: The rate at the start. By default it is the model's own, or a quarter of
             that for a model that has been trained before.
         absent: The inputs of `model` that the cohorts lack. They count as never measured.
@@ -66,9 +70,9 @@ def train(
         verbose: Show the progress.
 
     Returns:
-        A compiled Keras model from raw input, `x` or `[x, static]`, to `(stays, outputs)`: a risk
-        for each label, a probability for each class, or the amounts. It carries the cohort's
-        schema, and has a constant learning rate for `fit`.
+        A compiled Keras model from raw input, `x` or `[x, static]`, to `(stays, outputs)` or
+        `(stays, steps, outputs)`: a risk for each label or horizon, a probability for each class, or
+        the amounts. It carries the cohort's schema, and has a constant learning rate for `fit`.
 
     Example:
         ```python
@@ -81,12 +85,11 @@ def train(
     batch_size = _checks.positive_integer("batch_size", batch_size)
     if learning_rate is not None and not learning_rate > 0:
         raise ValueError(f"`learning_rate` must be above 0. Received: {learning_rate=}")
-    y = labels_of(train, "train", target)
-    weights = weights_of(y, target, sample_weight, class_weight)
+    labels_of(train, "train", target)
     if validation is not None:
-        _check_validation(train, validation, target)
-    train, y, weights = train[weights > 0], y[weights > 0], weights[weights > 0]
-    goal = Target.of(target, y, weights, len(train.classes))
+        check_validation(train, validation, target)
+    train, weights = weighted(train, weights_of(train, target, sample_weight, class_weight))
+    goal = Target.of(target, train, weights, horizons)
 
     with _seeded(seed):
         if model is None:
@@ -101,10 +104,10 @@ def train(
             validation = Matcher(Schema.of(learner), absent, accept_shift)(validation)
             callbacks.append(Stopping(validation, target, class_weight))
         callbacks.append(Progress(epochs, verbose))
-        steps = math.ceil(len(train) / batch_size)
+        batches = AllEpochs(learner, train, weights, epochs, batch_size, seed)
         learner.fit(
-            _AllEpochs(learner, train.relabel(y), weights, (epochs * steps, batch_size), seed),
-            steps_per_epoch=steps,
+            batches,
+            steps_per_epoch=batches.per_epoch,
             epochs=epochs,
             callbacks=callbacks,
             shuffle=False,
@@ -113,9 +116,15 @@ def train(
     return learner
 
 
-def _check_validation(train: Cohort, validation: Cohort, target: str) -> None:
+def check_validation(train: Cohort, validation: Cohort, target: str) -> None:
+    """Refuse a validation cohort with other labels than `train`, or with some of its patients."""
     found = labels_of(validation, "validation", target).shape[1], validation.classes
     wanted = labels_of(train, "train", target).shape[1], train.classes
+    if train.per_step != validation.per_step:
+        raise ValueError(
+            "`train` and `validation` both need labels at each step, or both for each stay. "
+            f"Received: per_step={train.per_step}, then {validation.per_step}."
+        )
     names = [cohort.label_names for cohort in (train, validation)]
     if found != wanted or (all(names) and len(names[0]) > 1 and names[0] != names[1]):
         raise ValueError(
@@ -127,31 +136,6 @@ def _check_validation(train: Cohort, validation: Cohort, target: str) -> None:
     counted = [np.array_equal(c.patient_ids, np.arange(len(c))) for c in (train, validation)]
     if not all(counted) or np.array_equal(train[0].x, validation[0].x, equal_nan=True):
         check_apart(train.patient_ids, validation.patient_ids)
-
-
-class _AllEpochs(keras.utils.PyDataset):
-    """Full batches for the whole training. What is left of one pass goes first into the next.
-
-    So a backend compiles for one size only, and each device always gets an equal share.
-    """
-
-    def __init__(
-        self, model: keras.Model, train: Cohort, weights: np.ndarray, shape: tuple, seed: int
-    ) -> None:
-        super().__init__()
-        rng, needed = np.random.default_rng(seed), math.prod(shape)
-        passes = [rng.permutation(len(train)) for _ in range(math.ceil(needed / len(train)))]
-        self.rows = np.concatenate(passes)[:needed].reshape(shape)
-        self.model, self.train, self.weights = model, train, weights.astype("float32")
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, index: int) -> tuple:
-        batch = self.train[self.rows[index]]
-        inputs = inputs_of(self.model, batch)
-        inputs = tuple(inputs) if isinstance(inputs, list) else inputs
-        return inputs, batch.y, self.weights[self.rows[index]]
 
 
 @contextmanager

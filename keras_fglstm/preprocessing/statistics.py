@@ -129,6 +129,9 @@ def _first_and_last_times(
 
 def chunks(data: Any) -> Iterator[np.ndarray]:
     """Yield the raw series of an array or a dataset, a few stays at a time."""
+    if isinstance(data, Cohort):
+        yield from (x for x in data.chunks(CHUNK) if x.shape[1])
+        return
     if isinstance(data, list) and all(isinstance(row, list) for row in data):
         data = np.asarray(data, "float32")
     if not hasattr(data, "shape") and not hasattr(data, "__iter__"):
