@@ -1,12 +1,12 @@
 """Feed a cohort to Keras a batch at a time."""
 
-import math
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_fglstm.data import Cohort
+from keras_fglstm.data import Cohort, batching
+from keras_fglstm.data.steps import check_padding
 
 
 class Batches(keras.utils.PyDataset):
@@ -15,11 +15,16 @@ class Batches(keras.utils.PyDataset):
     Each batch is `(inputs, y)`, or `(inputs,)` for a cohort with no labels. `inputs` is `x`,
     `(batch, steps, features)`, or the pair `(x, static)`. `y` is shaped like the cohort's.
 
+    Whole stays are padded with NaN to the longest of their batch, rounded up to one of a few sizes,
+    and shuffling puts stays of like length together. Keras can join predictions for each step only
+    if they are equally long. So unshuffled stays that have labels at each step, or none, are all
+    padded to the cohort's longest: validate on shuffled batches, which is faster.
+
     Args:
         cohort: A cohort, or a part from `split` or `folds` whose `.x` has not been read.
         batch_size: The number of stays in a batch.
-        shuffle: Put the stays in a new order each epoch. Use it for training only: the rows
-            of `predict` would not line up with the cohort.
+        shuffle: Put the stays in a new order each epoch. Do not use it with `predict`, whose rows
+            would not line up with the cohort.
         static: Give the static variables as a second input.
         seed: The seed of the shuffling.
         **kwargs: The arguments of `keras.utils.PyDataset`.
@@ -51,18 +56,33 @@ class Batches(keras.utils.PyDataset):
             )
         self.cohort, self.batch_size, self.static = cohort, batch_size, static
         self._rng = np.random.default_rng(seed) if shuffle else None
-        self._order = np.arange(len(cohort))
+        self._aligned = not shuffle and (cohort.per_step or cohort.y is None)
         self.on_epoch_end()
 
     def __len__(self) -> int:
-        return math.ceil(len(self.cohort) / self.batch_size)
+        return len(self._rows)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        start = range(0, len(self.cohort), self.batch_size)[index]
-        batch = self.cohort[self._order[start : start + self.batch_size]]
-        inputs = (batch.x, batch.static) if self.static else batch.x
-        return (inputs,) if batch.y is None else (inputs, batch.y)
+        if self._aligned and index == 0:  # and not sooner, since `adapt` reads only the cohort
+            check_padding(self.cohort.lengths, self.cohort.shape)
+        batch, steps = self.cohort[self._rows[index]], self._steps[index]
+        x, y = batching.pad(batch.x, steps), batch.y
+        inputs = (x, batch.static) if self.static else x
+        if y is None:
+            return (inputs,)
+        return inputs, batching.pad(y, steps) if batch.per_step else y
 
     def on_epoch_end(self) -> None:
-        if self._rng is not None:
-            self._order = self._rng.permutation(len(self.cohort))
+        cohort, size = self.cohort, self.batch_size
+        whole = cohort.horizon_hours is None
+        if whole and self._rng is not None:
+            self._rows = batching.by_length(cohort.lengths, size, self._rng)
+        else:
+            order = (
+                np.arange(len(cohort)) if self._rng is None else self._rng.permutation(len(cohort))
+            )
+            self._rows = [order[start : start + size] for start in range(0, len(cohort), size)]
+        if whole and not self._aligned:
+            self._steps = batching.steps_of_batches(cohort.lengths, self._rows)
+        else:
+            self._steps = [cohort.shape[1]] * len(self._rows)

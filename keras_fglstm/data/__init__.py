@@ -7,6 +7,7 @@ from keras_fglstm.data.databases.mimic3 import load_mimic3
 from keras_fglstm.data.databases.mimic4 import load_mimic4
 from keras_fglstm.data.databases.physionet2012 import load_physionet2012
 from keras_fglstm.data.events import load_events
+from keras_fglstm.data.outcomes import label_event, label_time_to_event
 from keras_fglstm.data.simulation import simulate
 from keras_fglstm.data.summaries import summarize
 from keras_fglstm.data.tables.table import Table
@@ -14,6 +15,8 @@ from keras_fglstm.data.tables.table import Table
 __all__ = [
     "Cohort",
     "Table",
+    "label_event",
+    "label_time_to_event",
     "load_eicu",
     "load_events",
     "load_meds",

@@ -1,6 +1,6 @@
 """Which stays form each batch, and to how many steps it is padded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -28,6 +28,18 @@ def by_length(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) ->
     order = order[np.argsort(sizes[order], kind="stable")]
     starts = rng.permutation(np.arange(0, len(order), batch_size))
     return [order[start : start + batch_size] for start in starts]
+
+
+def steps_of_batches(lengths: np.ndarray, batches: Sequence[np.ndarray]) -> list[int]:
+    """The steps to pad each batch of a Keras dataset to.
+
+    On TensorFlow, Keras takes any size that the first two batches share as fixed. So those differ,
+    unless all are the same.
+    """
+    steps = [padded_steps(lengths[rows].max()) for rows in batches]
+    if len(set(steps)) > 1 and steps[0] == steps[1]:
+        steps[1] = padded_steps(steps[1] + 1)
+    return steps
 
 
 def in_order(lengths: np.ndarray, most_steps: int) -> Iterator[slice]:

@@ -12,7 +12,7 @@ from keras_fglstm.data import splitting, storage
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.batching import in_order
 from keras_fglstm.data.report import describe, plot_missingness
-from keras_fglstm.data.steps import Steps, step_numbers
+from keras_fglstm.data.steps import Steps, highest, step_numbers
 
 
 class Cohort:
@@ -78,6 +78,7 @@ class Cohort:
         self._positions = np.arange(stays)
         self.features = [str(f) for f in (range(width) if features is None else features)]
         self.stay_ids = _plain(np.arange(stays) if stay_ids is None else stay_ids)
+        self._parent_ids = self.stay_ids
         self.patient_ids = self.stay_ids if patient_ids is None else _plain(patient_ids)
         self._y = _labels(y, self._x)
         self.label_names = list(label_names)
@@ -117,11 +118,21 @@ class Cohort:
         return isinstance(self._y, Steps)
 
     @property
+    def x_rows(self) -> np.ndarray:
+        """A copy of `x` with no padding: `(lengths.sum(), features)`, stay after stay."""
+        return self._x.rows()
+
+    @property
     def label_rows(self) -> np.ndarray | None:
         """The labels with no padding: `(stays, labels)`, or `(lengths.sum(), labels)` by step."""
         if isinstance(self._y, Steps):
             return self._y.rows()
         return self._y[:, None] if self._y is not None and self._y.ndim == 1 else self._y
+
+    @property
+    def parent_ids(self) -> np.ndarray:
+        """The stay ids of the cohort that this one was first taken from."""
+        return self._parent_ids
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -294,8 +305,7 @@ class Cohort:
         """The part that each stay belongs to."""
         y = self._y if stratify else None
         if isinstance(y, Steps) and y.width == 1:
-            rows, y = y.rows()[:, 0], np.full(len(self), np.nan, np.float32)
-            np.fmax.at(y, self._positions.repeat(self.lengths), rows)
+            y = highest(y.rows(), self.lengths)[:, 0]
         if isinstance(y, Steps) or (stratify and (y is None or y.ndim != 1)):
             raise ValueError(
                 "Stratifying needs one label for each stay, or for each step. Received: "

@@ -20,10 +20,11 @@ def load_events(
     feature: str | None = None,
     value: str | None = None,
     window_minutes: float = WINDOW_MINUTES,
-    horizon_hours: float = HORIZON_HOURS,
+    horizon_hours: float | None = HORIZON_HOURS,
     *,
     labels: Any = None,
     label: str | Sequence[str] | None = None,
+    per_step: bool = False,
     positive: str | float | None = None,
     static: Any = None,
     patient: str | None = None,
@@ -51,11 +52,14 @@ def load_events(
         value: A long table's column of values.
         window_minutes: The length of a step, by default 20.
         horizon_hours: The time of prediction, by default 48. Later measurements are dropped.
+            None reads whole stays, each up to the window of its last row.
         labels: A table of labels, a mapping from stay id to label, or a pandas Series whose index
             is the stay column. The cohort is then the stays that have a label, with or without
             events.
         label: The label's column, or several, in `labels` or else in `static` or `source`.
             The default is the only column of `labels`, or the one called `label`.
+        per_step: Read the labels with their times, from `labels` or `source`, where a long table's
+            may also be one of its features. A window takes the last label in it.
         positive: For labels that are text or codes, the one that counts as 1, such as "Expired".
         static: A table of variables known at hour 0, or a list of such `Table`s and of names of
             columns of `source`.
@@ -70,15 +74,22 @@ def load_events(
         max_gb: The largest tensor to make.
 
     Returns:
-        The stays in order of id, with `x` of shape `(stays, steps, features)`.
+        The stays in order of id, with `x` of shape `(stays, steps, features)`. With `per_step`,
+        `y` is `(stays, steps, labels)`, NaN where there is none.
     """
     is_meds = meds.is_dataset(source)
     layout = Layout.of(like, features, window_minutes, horizon_hours, summed, max_gb, is_meds)
     check_type("stay", stay, str, "a column's name")
     for name, given in {"feature": feature, "value": value, "patient": patient}.items():
         check_type(name, given, str | None, "a column's name")
+    check_type("per_step", per_step, bool, "True or False")
     if not isinstance(positive, bool):
         check_type("positive", positive, str | Real | None, "one value of the label's column")
+    if is_meds and per_step:
+        raise ValueError(
+            "Each label of a MEDS dataset is a stay of its own. Received: per_step=True. Leave it "
+            "out, or pass the Parquet files in data/ as a long table, with start=."
+        )
     if is_meds:
         unused = {"feature": feature, "value": value, "label": label, "positive": positive}
         unused |= {"static": static, "patient": patient, "start": start}
@@ -91,6 +102,8 @@ def load_events(
         return meds.read(source, labels, layout)
     if positive is not None and labels is None and label is None:
         raise ValueError(f"positive needs labels= or label=. Received: positive={positive!r}.")
+    if per_step and labels is None and label is None and like is None:
+        raise ValueError("per_step needs labels= or label=. Received: per_step=True.")
     with needs("tables"):
         from keras_fglstm.data.tables import opening, reader
 
@@ -108,6 +121,7 @@ def load_events(
         own_static,
         patient,
         () if start is None else time_columns("start", start),
+        per_step,
     )
     return reader.read(sources, labels, statics, columns, positive, layout)
 

@@ -1,10 +1,13 @@
 """What a caller asked of a tensor whose stays, and perhaps features, are not yet known."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
 from typing import Any
+
+import numpy as np
 
 from keras_fglstm.data.arguments import check_type, list_of_names
 from keras_fglstm.data.cohort import Cohort
@@ -26,7 +29,7 @@ class Layout:
 
     features: Sequence[str] | None
     window_minutes: float
-    horizon_hours: float
+    horizon_hours: float | None
     summed: Collection[str]
     max_gb: float
     like: Schema | None
@@ -37,7 +40,7 @@ class Layout:
         like: Any,
         features: Sequence[str] | None,
         window_minutes: float,
-        horizon_hours: float,
+        horizon_hours: float | None,
         summed: Collection[str],
         max_gb: float,
         markers: bool = False,
@@ -45,7 +48,7 @@ class Layout:
         """`markers` says whether the loader needs that part of the schema, which takes time."""
         like = None if like is None else _schema(like, markers)
         check_type("max_gb", max_gb, Real, "a number")
-        count_steps(window_minutes, horizon_hours)
+        count_steps(window_minutes, HORIZON_HOURS if horizon_hours is None else horizon_hours)
         summed = list_of_names("summed", summed)
         if features is not None:
             features = list_of_names("features", features)
@@ -61,7 +64,8 @@ class Layout:
         }
         for name, value in given.items():
             trained = sorted(like.summed) if name == "summed" else getattr(like, name)
-            if not isinstance(value, Default | None) and value != trained:
+            unset = isinstance(value, Default) or (value is None and name != "horizon_hours")
+            if not unset and value != trained:
                 raise ValueError(
                     f"With like=, {name} is the training cohort's: {trained}. "
                     f"Received: {name}={value}. Leave it out."
@@ -70,10 +74,16 @@ class Layout:
             like.features, like.window_minutes, like.horizon_hours, like.summed, max_gb, like
         )
 
-    def windows(self, stays: int, features: Sequence[str]) -> Windows:
-        return Windows(
-            stays, features, self.window_minutes, self.horizon_hours, self.summed, self.max_gb
-        )
+    @property
+    def last_hour(self) -> float:
+        """The horizon, which for whole stays is infinitely far."""
+        return math.inf if self.horizon_hours is None else self.horizon_hours
+
+    def windows(
+        self, stays: int, features: Sequence[str], lengths: np.ndarray | None = None
+    ) -> Windows:
+        window, horizon = self.window_minutes, self.horizon_hours
+        return Windows(stays, features, window, horizon, self.summed, self.max_gb, lengths)
 
 
 def _schema(like: Any, markers: bool) -> Schema:

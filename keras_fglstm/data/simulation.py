@@ -3,12 +3,19 @@
 import numpy as np
 
 from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.outcomes import label_event
 
 SIGNALS = ("trend", "level", "ordered")
 
 
 def simulate(
-    stays: int = 2000, steps: int = 48, features: int = 12, seed: int = 0, hours: float = 48
+    stays: int = 2000,
+    steps: int = 48,
+    features: int = 12,
+    seed: int = 0,
+    hours: float = 48,
+    *,
+    per_step: bool = False,
 ) -> Cohort:
     """Simulate sparse records with a binary outcome, which about one stay in five has.
 
@@ -28,6 +35,9 @@ def simulate(
         features: The number of features. With fewer than three, the later causes are absent.
         seed: The same seed gives the same cohort.
         hours: The time that the steps span.
+        per_step: Give whole stays of up to `steps`, labelled at each step by whether the outcome
+            comes within an eighth of `hours`. Its hour is in `metadata["onset"]`, late in the stay,
+            and `trend` climbs before it. `metadata["risk"]` is then the risk at admission.
 
     Returns:
         A cohort with `x` of shape `(stays, steps, features)`, `y` and `static`.
@@ -60,16 +70,25 @@ def simulate(
     returning = (rng.random(stays) < 0.1) & (np.arange(stays) % 2 == 1)
     patient = np.cumsum(~returning)
     female = (rng.random(stays + 1) < 0.5)[patient]
-    return Cohort(
+    outcome, metadata, lengths = rng.random(stays) < risk, {"risk": risk}, None
+    if per_step:
+        lengths = rng.integers(1 + steps // 3, 1 + steps, stays)
+        onset = np.where(outcome, lengths * rng.uniform(0.7, 1, stays), np.nan)  # in steps
+        nearness = 1 - 4 * (onset[:, None] - np.arange(steps)) / steps
+        x[:, :, 0] += 3 * scale[0] * np.nan_to_num(nearness).clip(0, 1)
+        metadata["onset"] = onset * hours / steps
+    cohort = Cohort(
         x,
         [SIGNALS[i] if i < len(SIGNALS) else f"noise_{i}" for i in range(features)],
         np.arange(1, stays + 1),
-        y=rng.random(stays) < risk,
+        lengths=lengths,
+        y=outcome,
         label_names=["outcome"],
         static=np.column_stack([np.clip(64 + 12 * age, 18, 100).round(), female, ~female]),
         static_features=["age", "sex=F", "sex=M"],
         patient_ids=patient,
-        metadata={"risk": risk},
+        metadata=metadata,
         window_minutes=hours * 60 / steps,
-        horizon_hours=hours,
+        horizon_hours=None if per_step else hours,
     )
+    return label_event(cohort, metadata["onset"], hours / 8) if per_step else cohort

@@ -103,7 +103,7 @@ class Steps:
         source, positions = self._selection
         if isinstance(source, np.ndarray) and positions is None:
             return source
-        self.check_padding()
+        check_padding(self.lengths, self.shape)
         stays, steps, _ = shape = self.shape
         if isinstance(source, np.ndarray):
             tensor = source[positions, :steps]
@@ -115,16 +115,18 @@ class Steps:
         self._selection = (tensor, None)
         return tensor
 
-    def check_padding(self) -> None:
-        stays, steps, width = self.shape
-        size = 4 * width * (stays * steps - int(self.lengths.sum())) / 1e9
-        if size > MAX_PADDING_GB:
-            raise ValueError(
-                f"Padding stays to the longest may take up to {MAX_PADDING_GB:g} GB. Received: "
-                f"shape={self.shape}, with {size:,.3g} GB of padding. Read a few stays at a time, "
-                "with cohort[rows], cohort.chunks(), Batches(cohort, shuffle=True) or "
-                "models.predict. cohort.label_rows has the labels without padding."
-            )
+
+def check_padding(lengths: np.ndarray, shape: tuple[int, ...]) -> None:
+    """Refuse a tensor of this shape if stays of these lengths would leave too much of it empty."""
+    stays, steps, width = shape
+    size = 4 * width * (stays * steps - int(lengths.sum())) / 1e9
+    if size > MAX_PADDING_GB:
+        raise ValueError(
+            f"Padding stays to the longest may take up to {MAX_PADDING_GB:g} GB. Received: "
+            f"shape={shape}, with {size:,.3g} GB of padding. Read a few stays at a time, "
+            "with cohort[rows], cohort.chunks(), Batches(cohort, shuffle=True) or "
+            "models.predict. cohort.label_rows has the labels without padding."
+        )
 
 
 def edges_of(counts: np.ndarray) -> np.ndarray:
@@ -135,6 +137,13 @@ def edges_of(counts: np.ndarray) -> np.ndarray:
 def step_numbers(lengths: np.ndarray) -> np.ndarray:
     """The step of each row within its stay."""
     return np.arange(lengths.sum()) - edges_of(lengths)[:-1].repeat(lengths)
+
+
+def highest(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`(stays, columns)`: each stay's largest value, NaN if it has none."""
+    result = np.full((len(lengths), rows.shape[1]), np.nan, np.float32)
+    result[lengths > 0] = np.fmax.reduceat(rows, edges_of(lengths)[:-1][lengths > 0])
+    return result
 
 
 def gather(values: np.ndarray, edges: np.ndarray, stays: np.ndarray) -> np.ndarray:

@@ -10,19 +10,27 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from keras_fglstm.data.arguments import check_type, list_of_names
 from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.steps import Steps, edges_of
 
 MAX_GB = 8.0
+MAX_STEPS = 100_000  # of a whole stay. More are taken for the work of a wrong time
 PAGE = 2**26  # cells whose events are held together, and let go as soon as they are filled in
 BLOCK = 2**19  # cells filled at a time, or fewer if they have more events than this
 SLAB = 2**22  # events in one allocation, large enough for the system to take it back when freed
 MICROSECONDS = 3_600_000_000  # in an hour
 
 
-def count_steps(window_minutes: float, horizon_hours: float) -> int:
+def count_steps(window_minutes: float, horizon_hours: float | None) -> int:
     """The number of windows up to the horizon. The last may be shorter than the others."""
+    if horizon_hours is None:
+        raise ValueError(
+            "This source needs a horizon: whole stays are read only from tables, by load_events. "
+            "Received: horizon_hours=None. Pass a number of hours, and no like= of whole stays."
+        )
     check_type("window_minutes", window_minutes, Real, "a number")
     check_type("horizon_hours", horizon_hours, Real, "a number")
     if not (0 < window_minutes < math.inf and 0 < horizon_hours < math.inf):
@@ -31,6 +39,15 @@ def count_steps(window_minutes: float, horizon_hours: float) -> int:
             f"Received: window_minutes={window_minutes}, horizon_hours={horizon_hours}."
         )
     return max(1, math.ceil(round(horizon_hours * 60 / window_minutes, 9)))
+
+
+def window_microseconds(window_minutes: float) -> int:
+    return max(1, round(window_minutes * MICROSECONDS / 60))
+
+
+def step_of(hours: ArrayLike, window_minutes: float) -> np.ndarray:
+    """The step of each finite time, in hours since hour 0. Step k covers `[k * w, (k + 1) * w)`."""
+    return _whole_microseconds(hours) // window_microseconds(window_minutes)
 
 
 def time_faults(hours: np.ndarray, horizon_hours: float) -> dict[str, np.ndarray]:
@@ -71,9 +88,10 @@ class Windows:
         stays: The number of stays.
         features: The names of the features.
         window_minutes: The length of a window.
-        horizon_hours: The time of prediction. Later events are dropped.
+        horizon_hours: The time of prediction. Later events are dropped. None with `lengths`.
         summed: Features that are amounts, such as urine, to add up instead of averaging.
         max_gb: The largest tensor to make, in units of 10**9 bytes.
+        lengths: For whole stays, the steps of each, which must hold all its events.
 
     Attributes:
         events: The number of events kept.
@@ -85,14 +103,18 @@ class Windows:
         stays: int,
         features: Sequence[str],
         window_minutes: float,
-        horizon_hours: float,
+        horizon_hours: float | None,
         summed: Collection[str] = (),
         max_gb: float = MAX_GB,
+        lengths: np.ndarray | None = None,
     ) -> None:
         self.features = list(features)
         self.window_minutes, self.horizon_hours = window_minutes, horizon_hours
-        self.shape = (stays, count_steps(window_minutes, horizon_hours), len(features))
-        size = 4 * math.prod(self.shape) / 1e9
+        if lengths is None:
+            lengths = np.broadcast_to(count_steps(window_minutes, horizon_hours), stays)
+        steps = int(lengths.max()) if stays else count_steps(window_minutes, horizon_hours)
+        self.lengths, self.shape = lengths, (stays, steps, len(features))
+        size = 4 * lengths.sum(dtype=float) * len(features) / 1e9
         if size > max_gb:
             raise ValueError(
                 f"The tensor would take {size:,.3g} GB, past the memory limit. Received: "
@@ -105,7 +127,9 @@ class Windows:
         self.summed = np.isin(self.features, names)
         self.events = 0
         self.dropped: Counter[str] = Counter()
-        self._window = max(1, round(window_minutes * MICROSECONDS / 60))
+        self._window = window_microseconds(window_minutes)
+        self._last_hour = math.inf if horizon_hours is None else horizon_hours
+        self._edges = edges_of(lengths)
         self._added = self.summed.copy()  # also rates and levels, which are not `summed` to a model
         self._categories: list[Sequence[int]] = []
         # Sorted runs of (cell << 32 | value), by page.
@@ -126,14 +150,22 @@ class Windows:
         Events of feature -1 are dropped, as are those where a mask in `faults` is true.
         """
         value, dropped = as_float32(value), Counter[str]()
-        faults = {**(faults or {}), **time_faults(hours, self.horizon_hours), **value_faults(value)}
+        faults = {**(faults or {}), **time_faults(hours, self._last_hour), **value_faults(value)}
         keep = sift(faults | {"events of other features": feature < 0}, dropped)
         with self._lock:
             self.dropped.update(dropped)
         if not keep.all():
             stay, hours, feature, value = stay[keep], hours[keep], feature[keep], value[keep]
-        step = np.minimum(_whole_microseconds(hours) // self._window, self.shape[1] - 1)
-        self._hold(stay, step, feature, value)
+        self._hold(self.rows_of(stay, hours), feature, value)
+
+    def rows_of(self, stay: np.ndarray, hours: np.ndarray) -> np.ndarray:
+        """Where times inside the stays fall among the steps of all, one stay after another."""
+        step = step_of(hours, self.window_minutes)
+        if self.horizon_hours is not None:
+            step = np.minimum(step, self.shape[1] - 1)
+        elif (step >= self.lengths.take(stay)).any():
+            raise ValueError("An event must lie inside its stay. Received: one after `lengths`.")
+        return self._edges.take(stay) + step
 
     def add_intervals(
         self,
@@ -150,8 +182,9 @@ class Windows:
         carries the rate forward.
         """
         self._added[feature] = True
-        horizon, steps = round(self.horizon_hours * MICROSECONDS), self.shape[1]
-        start, stop = (_whole_microseconds(t.clip(0, self.horizon_hours)) for t in (hours, end))
+        last_hour = self.horizon_hours or self.shape[1] * self.window_minutes / 60
+        horizon, steps = round(last_hour * MICROSECONDS), self.lengths.take(stay)
+        start, stop = (_whole_microseconds(t.clip(0, last_hour)) for t in (hours, end))
         first, last = start // self._window, np.minimum(-(-stop // self._window), steps - 1)
         counts = last - first + 1
         for rows in np.array_split(np.arange(len(stay)), 1 + counts.sum() // 2**20):
@@ -160,7 +193,8 @@ class Windows:
             opens, closes = step * self._window, np.minimum((step + 1) * self._window, horizon)
             overlap = (np.minimum(stop[row], closes) - np.maximum(start[row], opens)).clip(0)
             whole = np.where(self.summed[feature[row]], MICROSECONDS, closes - opens)
-            self._hold(stay[row], step, feature[row], as_float32(rate[row] * (overlap / whole)))
+            amounts = as_float32(rate[row] * (overlap / whole))
+            self._hold(self._edges[stay[row]] + step, feature[row], amounts)
 
     def add_category(self, levels: Sequence[int]) -> None:
         """Declare these features the levels of one category, whose events each have the value 1.
@@ -172,7 +206,7 @@ class Windows:
 
     def cohort(self, stay_ids: Any, **known: Any) -> Cohort:
         """Fill the tensor. `known` holds further arguments of `Cohort`, such as `y`."""
-        x = np.empty(self.shape, np.float32)
+        x = np.empty((self._edges[-1], self.shape[2]), np.float32)
         self._spare.clear()
         size = max(1, min(BLOCK, BLOCK * x.size // max(1, self.events)))
         with ThreadPoolExecutor(4) as pool:
@@ -183,14 +217,14 @@ class Windows:
                 blocks = range(len(edges) - 1)
                 list(pool.map(partial(self._fill, cells, start, cuts, size), blocks))
         for levels in self._categories:
-            for stays in np.array_split(x, 1 + x.size // 2**22):
-                counts = stays[:, :, levels]
-                unseen = np.isnan(counts).all(axis=2, keepdims=True)
+            for rows in np.array_split(x, 1 + x.size // 2**22):
+                counts = rows[:, levels]
+                unseen = np.isnan(counts).all(axis=1, keepdims=True)
                 counts = np.nan_to_num(counts)
-                total = np.maximum(counts.sum(axis=2, keepdims=True), 1)
-                stays[:, :, levels] = np.where(unseen, np.nan, counts / total)
+                total = np.maximum(counts.sum(axis=1, keepdims=True), 1)
+                rows[:, levels] = np.where(unseen, np.nan, counts / total)
         return Cohort(
-            x,
+            Steps.of_rows(x, self.lengths) if self.horizon_hours is None else x.reshape(self.shape),
             self.features,
             stay_ids,
             window_minutes=self.window_minutes,
@@ -200,13 +234,10 @@ class Windows:
             **known,
         )
 
-    def _hold(
-        self, stay: np.ndarray, step: np.ndarray, feature: np.ndarray, value: np.ndarray
-    ) -> None:
+    def _hold(self, row: np.ndarray, feature: np.ndarray, value: np.ndarray) -> None:
         if not len(value):
             return
-        _, steps, width = self.shape
-        cell = (stay.astype(np.int64) * steps + step) * width + feature
+        cell = row * self.shape[2] + feature
         packed = (cell & (PAGE - 1)).view(np.uint64) << 32 | value.view(np.uint32)
         pages = range(cell.min() // PAGE, cell.max() // PAGE + 1)
         for page in pages:
@@ -251,6 +282,6 @@ class Windows:
             cells[cell] = total / count
 
 
-def _whole_microseconds(hours: np.ndarray) -> np.ndarray:
+def _whole_microseconds(hours: ArrayLike) -> np.ndarray:
     """So that 5/3 hours is not a hair short of the sixth 20-minute window."""
     return np.rint(np.asarray(hours, np.float64) * MICROSECONDS).astype(np.int64)

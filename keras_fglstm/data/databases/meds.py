@@ -13,7 +13,7 @@ from keras_fglstm.data.databases.pipeline import Pipeline
 from keras_fglstm.data.databases.sql import literal
 from keras_fglstm.data.layout import HORIZON_HOURS, WINDOW_MINUTES, Layout
 from keras_fglstm.data.splitting import split_names
-from keras_fglstm.data.windows import MAX_GB, MICROSECONDS, Windows
+from keras_fglstm.data.windows import MAX_GB, MICROSECONDS, Windows, count_steps
 from keras_fglstm.schema import Schema
 
 SPLITS = {"train": "train", "tuning": "validation", "held_out": "test"}
@@ -73,7 +73,8 @@ def read(folder: Any, labels: Any, layout: Layout, most: int | None = None) -> C
     root = Path(folder).expanduser()
     if labels is None and (root / "labels").is_dir():
         labels = root / "labels"
-    span = round(layout.horizon_hours * MICROSECONDS)
+    count_steps(layout.window_minutes, layout.horizon_hours)  # refuses whole stays
+    span = round(layout.last_hour * MICROSECONDS)
     with Pipeline({}) as db:
         from keras_fglstm.data.databases import meds_labels
 

@@ -18,7 +18,7 @@ from keras_fglstm.data.databases.mimic3_items import (
 from keras_fglstm.data.databases.pipeline import Pipeline
 from keras_fglstm.data.databases.sql import ID, NUMBER, TEXT, TIME, Schema
 from keras_fglstm.data.splitting import split_names
-from keras_fglstm.data.windows import MAX_GB, Windows
+from keras_fglstm.data.windows import MAX_GB, Windows, count_steps
 
 TASKS = ("mortality", "aki", "icd9")
 COHORTS = ("full", "metavision", "carevue")
@@ -109,6 +109,7 @@ def load_mimic3(
         raise ValueError(f"A cohort needs at least one feature. Received: features={features}.")
     required = ["ADMISSIONS", "PATIENTS", *EVENTS]
     required += ["DIAGNOSES_ICD"] * (task == "icd9") + ["ICUSTAYS"] * (cohort != "full")
+    count_steps(window_minutes, horizon_hours)  # refuses wrong ones before a long read
     rules = _stay_rules(cohort, horizon_hours)
 
     with Pipeline(SCHEMAS) as db:

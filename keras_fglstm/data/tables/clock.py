@@ -11,7 +11,7 @@ from keras_fglstm.data.tables.roles import holds_dates
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
 from keras_fglstm.data.tables.stays import Stays
 from keras_fglstm.data.tables.times import DAY, ELAPSED, Times, read_times
-from keras_fglstm.data.windows import MICROSECONDS
+from keras_fglstm.data.windows import MAX_STEPS, MICROSECONDS, step_of
 
 FIRST_EVENT = "first event"
 Hours = Callable[[Chunk, np.ndarray], np.ndarray]
@@ -49,6 +49,7 @@ class Clock:
         self, stays: Stays, events: Sequence[Timed], start: Timed | str | None, layout: Layout
     ) -> None:
         self._stays, self._layout, self.origin = stays, layout, None
+        self._first_rows: dict[Sheet, np.ndarray] = {}
         self._first = start if isinstance(start, Timed) else events[0]
         for timed in events:
             _check_day(stays, timed)
@@ -93,26 +94,61 @@ class Clock:
                 times = times - self.origin.take(stay, mode="clip")
             hours = times / MICROSECONDS
             if whole_days:  # a day that ends after the horizon may hold later values
-                hours[hours + 24 > self._layout.horizon_hours] = np.inf
+                hours[hours + 24 > self._layout.last_hour] = np.inf
             return hours
 
         return read
 
+    def lengths(self, times: Sequence[Timed]) -> np.ndarray:
+        """`(stays,)`: the steps up to each stay's last row in any of these columns, at least 1."""
+        window, last = self._layout.window_minutes, np.zeros(len(self._stays))
+        for timed in times:
+            last = np.fmax(last, self._extreme(np.fmax, timed, np.nan))
+            if last.max() * 60 / window >= MAX_STEPS:
+                raise ValueError(
+                    f"A whole stay may have up to {MAX_STEPS:,} steps. Received: hour "
+                    f"{last.max():g} for stay {self._stays.ids[last.argmax()].item()!r}, among the "
+                    f"{timed}, with window_minutes={window:g}. Correct that time, or pass a longer "
+                    "window_minutes or a horizon_hours."
+                )
+        return step_of(last, window) + 1
+
     def known_late(self, timed: Timed, name: str) -> np.ndarray:
-        """`(stays,)`: where a column is blank in a stay's rows by the horizon, and filled later."""
+        """`(stays,)`: where a column is blank in a stay's rows by the horizon, and filled later.
+
+        A whole stay is first predicted at the end of the window of its first row.
+        """
+        horizon = self._layout.horizon_hours
+        if timed.sheet not in self._first_rows:
+            # A row with no time is inside any horizon, but is no whole stay's first step.
+            untimed = np.nan if horizon is None else -np.inf
+            self._first_rows[timed.sheet] = self._extreme(np.fmin, timed, untimed)
+        first, known = self._first_rows[timed.sheet], self._extreme(np.fmin, timed, -np.inf, name)
+        if horizon is not None:
+            return (first <= horizon) & (known > horizon)
+        window = self._layout.window_minutes
+        hours = np.nan_to_num([first, known]).clip(0, MAX_STEPS * window / 60)
+        return np.less(*step_of(hours, window))
+
+    def _extreme(self, pick: np.ufunc, timed: Timed, untimed: float, *filled: str) -> np.ndarray:
+        """`(stays,)`: the first or last hour of the rows that have values in `filled`.
+
+        A row with no time counts as the hour `untimed`. A stay with no such row has NaN.
+        """
         stays, sheet, hours = self._stays, timed.sheet, self.hours(timed)
 
         def read(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-            stay, (unique, rows) = stays.positions(sheet, chunk), cells.distinct(chunk[name])
-            known = cells.trimmed(unique).is_valid().to_numpy(zero_copy_only=False).take(rows)
-            late = hours(chunk, stay) > self._layout.horizon_hours
-            return stay[stay >= 0], (2 * late + known)[stay >= 0]
+            stay = stays.positions(sheet, chunk)
+            keep = stay >= 0
+            for unique, rows in (cells.distinct(chunk[name]) for name in filled):
+                keep &= cells.trimmed(unique).is_valid().to_numpy(zero_copy_only=False).take(rows)
+            found = hours(chunk, stay)[keep]
+            return stay[keep], np.where(np.isnan(found), untimed, found)
 
-        seen = np.zeros((len(stays), 4), bool)
-        for stay, kind in sheet.map(read, stays.column, name, *timed.columns):
-            seen[stay, kind] = True
-        blank_early, known_early, _, known_late = seen.T
-        return blank_early & known_late & ~known_early
+        result = np.full(len(stays), np.nan)
+        for stay, found in sheet.map(read, stays.column, *filled, *timed.columns):
+            pick.at(result, stay, found)
+        return result
 
 
 def _check_day(stays: Stays, timed: Timed) -> None:

@@ -68,8 +68,7 @@ class Features:
         if twice := [name for name, n in Counter(self.names).items() if n > 1]:
             raise ValueError(f"Each feature needs its own name. Received: {twice} twice.")
 
-    def fill(self, stays: int, scratch: Scratch) -> Windows:
-        windows = self._layout.windows(stays, self.names)
+    def fill(self, windows: Windows, scratch: Scratch) -> None:
         position = {name: i for i, name in enumerate(self.names)}
         feature = np.full(len(self._measurements.series), -1, np.int32)
         levels: dict[int, np.ndarray] = {}
@@ -106,7 +105,6 @@ class Features:
                 windows.add_intervals(stay, hours, end, column, value)
 
         list(scratch.map(add, drained(self._measurements.stored)))
-        return windows
 
     def _group(self, inputs: list[Series]) -> dict[str, list[Series]]:
         """Tables keep their order, as do a wide table's columns. A long one's names are sorted."""

@@ -1,13 +1,14 @@
 """Read the labels, and refuse any input that gives them away."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.steps import highest
 from keras_fglstm.data.tables import cells, names
 from keras_fglstm.data.tables.numbers import NumberReader
 from keras_fglstm.data.tables.roles import read_level
@@ -16,6 +17,8 @@ from keras_fglstm.data.tables.stays import Stays
 
 MAX_CLASSES = 20
 CHANCE = 1e-3  # a column that would match the label by luck more often than this is let through
+SAMPLE = 100  # stays of each kind in which to look for a copy of a label at each step
+PER_STEP = "pass per_step=True to read a label that changes with its times"
 
 
 def as_table(labels: Any, stay: str, label: Sequence[str]) -> Any:
@@ -71,43 +74,97 @@ def default_name(sheet: Sheet, taken: Sequence[str]) -> str:
 
 def read_label(stays: Stays, sheet: Sheet, name: str, positive: object) -> np.ndarray:
     """`(stays,)`, NaN where a stay has none."""
-    missing = sheet.options.missing_codes(name)
+    if positive is None:
+        read = label_reader(sheet, name, None, [name], lambda chunk: chunk[name])
+        return stays.values(sheet, [name], read, otherwise=PER_STEP)
+    texts = cells.Texts(sheet.column(name))
+    levels = stays.texts(sheet, name, texts, _levels(sheet, name, texts, positive), PER_STEP)
+    return _equal_to(levels, positive)
+
+
+def label_reader(
+    sheet: Sheet,
+    name: str,
+    positive: object,
+    columns: Sequence[str],
+    of_label: Callable[[Chunk], Any],
+) -> Callable[[Chunk], np.ndarray]:
+    """Gives the label of each row of a chunk, NaN where it has none.
+
+    `of_label` takes the label's cells from `columns`, of which the first has the values.
+    """
     if positive is not None:
-        return _equal_to(stays, sheet, name, positive, missing)
-    reader = NumberReader.of(sheet, name)
+        texts = cells.Texts(sheet.map(of_label, *columns))
+        table = _equal_to(_levels(sheet, name, texts, positive), positive)
+        return lambda chunk: texts.look_up(of_label(chunk), table)
+    reader, missing = NumberReader.of(sheet, columns[0]), sheet.options.missing_codes(name)
 
     def read(chunk: Chunk) -> np.ndarray:
-        values, text, bound = reader(chunk[name], missing)
+        values, text, bound = reader(array := of_label(chunk), missing)
         if (wrong := text | bound).any():
             raise ValueError(
                 "Labels must be numbers, true and false, or yes and no. Received: "
-                f"{chunk[name][int(wrong.argmax())].as_py()!r} in column {name!r} of "
+                f"{array[int(wrong.argmax())].as_py()!r} in column {columns[0]!r} of "
                 f"{sheet.where}. Name the outcome to predict with positive=, or codes for no "
                 "label with Table(source, missing=[...])."
             )
         return np.where(np.abs(values) < 3e38, values, np.nan)
 
-    return stays.values(sheet, [name], read)
+    return read
 
 
 def check_inputs(cohort: Cohort) -> None:
     """Refuse a static variable or a feature that is the label in another form."""
-    if cohort.y is None:
+    if (labels := cohort.label_rows) is None:
         return
     statics = () if cohort.static is None else cohort.static.T
-    inputs = dict(zip(cohort.static_features, statics, strict=True))
-    high, low = np.fmax.reduce(cohort.x, axis=1), np.fmin.reduce(cohort.x, axis=1)
+    inputs = [*zip(cohort.static_features, statics, strict=True)]
+    if cohort.per_step:
+        labels = highest(labels, cohort.lengths)
+        _check_steps(cohort, labels)
+    else:
+        inputs += _steady_features(cohort)
+    _refuse_copies(inputs, zip(cohort.label_names, labels.T, strict=True), np.arange(len(cohort)))
+
+
+def _steady_features(cohort: Cohort) -> list[tuple[str, np.ndarray]]:
+    """The features that could be a stay's one label, as `(stays,)` values."""
+    chunks = cohort.chunks() if cohort.horizon_hours is None else [cohort.x]
+    ends = [(np.fmax.reduce(x, axis=1), np.fmin.reduce(x, axis=1)) for x in chunks]
+    high, low = map(np.concatenate, zip(*ends, strict=True))
     # A feature can be the label if it never changes in a stay, is summed, or is a flag that turns.
     steady = ~(high > low).any(axis=0) | np.isin(cohort.features, cohort.summed)
     flag = (np.isin(high, (0, 1)) & np.isin(low, (0, 1)) | np.isnan(high)).all(axis=0)
     columns = [(cohort.features[i], high[:, i]) for i in np.flatnonzero(steady | flag)]
-    columns += [(cohort.features[i], low[:, i]) for i in np.flatnonzero(flag & ~steady)]
-    for label, y in zip(cohort.label_names, cohort.y.reshape(len(cohort), -1).T, strict=True):
-        for name, values in [*inputs.items(), *columns]:
+    return columns + [(cohort.features[i], low[:, i]) for i in np.flatnonzero(flag & ~steady)]
+
+
+def _check_steps(cohort: Cohort, peaks: np.ndarray) -> None:
+    """Compare features and labels step by step, in the stays of the lowest and highest labels."""
+    for column, (label, peak) in enumerate(zip(cohort.label_names, peaks.T, strict=True)):
+        order = np.argsort(peak, kind="stable")[: np.count_nonzero(~np.isnan(peak))]
+        sample = cohort[np.union1d(order[:SAMPLE], order[-SAMPLE:])]
+        y = np.asarray(sample.label_rows)[:, column]
+        inputs = [*zip(cohort.features, sample.x_rows.T, strict=True)]
+        _refuse_copies(inputs, [(label, y)], np.arange(len(sample)).repeat(sample.lengths))
+
+
+def _refuse_copies(
+    inputs: Sequence[tuple[str, np.ndarray]],
+    labels: Iterable[tuple[str, np.ndarray]],
+    stay: np.ndarray,
+) -> None:
+    """The named arrays have a value for each row, and `stay` says whose each row is."""
+    for label, y in labels:
+        known = ~np.isnan(y)
+        y = y[known]
+        turns = (np.diff(stay[known], prepend=-1) != 0) | (np.diff(y, prepend=0) != 0)
+        for name, values in inputs if len(y) else ():
+            values = values[known]
             telling = names.may_be_outcome(name) or names.key(label) in names.words(name).split()
             # One value may stand for a class, as 0 days to death does for the survivors.
             marks = [values == values[y == end][0] for end in (y.min(), y.max())]
-            luck = min(_luck(form, y) for form in (values, np.isnan(values), *marks))
+            luck = min(_luck(form, y, turns) for form in (values, np.isnan(values), *marks))
             if luck < (1 if telling else CHANCE):
                 column = name.partition("=")[0]
                 raise ValueError(
@@ -117,10 +174,16 @@ def check_inputs(cohort: Cohort) -> None:
                 )
 
 
-def _luck(values: np.ndarray, y: np.ndarray) -> float:
-    """The chance that an unrelated column is as true a copy of the label: 1 if it is no copy."""
+def _luck(values: np.ndarray, y: np.ndarray, turns: np.ndarray) -> float:
+    """The chance that an unrelated column is as true a copy of the label: 1 if it is no copy.
+
+    `turns` marks the rows where the stay or its label changes.
+    """
     known = ~np.isnan(values)
-    values, y = values[known].astype(float), y[known].astype(float)
+    values, y, run = values[known].astype(float), y[known].astype(float), turns.cumsum()[known]
+    # A step that only repeats the one before it is no further evidence.
+    new = (np.diff(run, prepend=0) != 0) | (np.diff(values, prepend=0) != 0)
+    values, y = values[new], y[new]
     levels, level = np.unique(values, return_inverse=True)
     classes, member, counts = np.unique(y, return_inverse=True, return_counts=True)
     if min(len(levels), len(classes)) < 2:
@@ -140,9 +203,14 @@ def _one_order(counts: np.ndarray) -> float:
     return math.exp(sum(math.lgamma(n + 1) for n in counts) - math.lgamma(counts.sum() + 1))
 
 
-def _equal_to(stays: Stays, sheet: Sheet, name: str, positive: object, missing: list) -> np.ndarray:
-    texts = cells.Texts(sheet.column(name))
-    levels = [read_level(cell, missing) for cell in texts.values]
+def _equal_to(levels: Sequence[str | None], positive: object) -> np.ndarray:
+    wanted = names.key(read_level(str(positive), []))
+    return np.array([np.nan if level is None else level == wanted for level in levels], float)
+
+
+def _levels(sheet: Sheet, name: str, texts: cells.Texts, positive: object) -> list[str | None]:
+    """The `key` of each of a label's distinct texts, or None where it means no label."""
+    levels = [read_level(cell, sheet.options.missing_codes(name)) for cell in texts.values]
     keys = [level and names.key(level) for level in levels]
     wanted = names.key(read_level(str(positive), []))
     if wanted not in keys:
@@ -157,11 +225,9 @@ def _equal_to(stays: Stays, sheet: Sheet, name: str, positive: object, missing: 
             f"of {sheet.where}. If it means unknown, pass Table(source, missing=[{words[0]!r}]), "
             f"and if it means no outcome, Table(source, categorical=[{name!r}])."
         )
-    known = [
+    return [
         None if level in ("missing", "unknown") and level != wanted else level for level in keys
     ]
-    found = stays.texts(sheet, name, texts, known)
-    return np.array([np.nan if level is None else level == wanted for level in found], float)
 
 
 def _is_number(value: Any) -> bool:

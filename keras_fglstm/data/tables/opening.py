@@ -22,6 +22,7 @@ class Columns:
     static: Sequence[str]
     patient: str | None
     start: Sequence[str]
+    per_step: bool
 
     @property
     def shared(self) -> list[str]:
@@ -77,14 +78,39 @@ def open_events(scratch: Scratch, table: Table, purpose: str, columns: Columns) 
     return EventTable(sheet, time, (pair[0], pair[1]))
 
 
+def open_timed_labels(scratch: Scratch, table: Table, columns: Columns) -> EventTable:
+    time = table.time or columns.time
+    sheet = open_rows(scratch, table, "labels", columns, time=time)
+    if not all(name in sheet for name in time):
+        raise ValueError(
+            f"With per_step=True, labels need their times in {[*time]}. Received: columns="
+            f"{sheet.header} in {sheet.where}. Name theirs with Table(source, time=...), or make "
+            "labels from the time of an event with label_event."
+        )
+    sheet.used.add("time")
+    sheet.assign("time", *time)
+    return EventTable(sheet, time, None)
+
+
 def open_rows(
-    scratch: Scratch, table: Table, purpose: str, columns: Columns, patient: str | None = None
+    scratch: Scratch,
+    table: Table,
+    purpose: str,
+    columns: Columns,
+    patient: str | None = None,
+    time: Sequence[str] = (),
 ) -> Sheet:
-    """A table with a row for each stay, or for each `patient`, given the name of that column."""
+    """A table with a row for each stay, or for each `patient`, given the name of that column.
+
+    The columns in `time` are read too, if they are there.
+    """
 
     def wanted(header: list[str]) -> Iterable[str]:
         named = purpose == "labels" and columns.label
-        return _wanted(table, header, columns, () if named else filter(table.takes, header))
+        return [
+            *time,
+            *_wanted(table, header, columns, () if named else filter(table.takes, header)),
+        ]
 
     sheet = Sheet(
         scratch, table, purpose, [patient or columns.stay, *(table.columns or ())], wanted

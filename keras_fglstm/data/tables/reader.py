@@ -7,6 +7,7 @@ static variables, and last the features.
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,19 @@ from keras_fglstm.data.arguments import STAY
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.layout import Layout
 from keras_fglstm.data.tables import labels as label_reading
-from keras_fglstm.data.tables import names, roles, unused
+from keras_fglstm.data.tables import names, roles, step_labels, unused
 from keras_fglstm.data.tables.cells import Texts
 from keras_fglstm.data.tables.clock import FIRST_EVENT, Clock, Timed
 from keras_fglstm.data.tables.features import Features
 from keras_fglstm.data.tables.measurements import Measurements
-from keras_fglstm.data.tables.opening import Columns, EventTable, as_table, open_events, open_rows
+from keras_fglstm.data.tables.opening import (
+    Columns,
+    EventTable,
+    as_table,
+    open_events,
+    open_rows,
+    open_timed_labels,
+)
 from keras_fglstm.data.tables.patients import read_patients
 from keras_fglstm.data.tables.request import Request
 from keras_fglstm.data.tables.scratch import Scratch
@@ -45,6 +53,7 @@ def read(
         reader.read_labels(labels, positive)
         reader.read_patients()
         reader.set_clock()
+        reader.collect_labels()
         reader.read_statics()
         windows = reader.read_features()
     report = reader.report
@@ -80,11 +89,17 @@ class _Reader:
         self.report = Report()
         self.known: dict[str, Any] = {}
         self._labels: dict[str, np.ndarray] = {}
+        self._step_labels: list[step_labels.StepLabel] = []
         # The small tables go first, so that their faults show before a long read.
         self._label_sheet = None
+        self._timed_labels: list[EventTable] = []
         if labels is not None:
             table = as_table(label_reading.as_table(labels, columns.stay, columns.label))
-            self._label_sheet = open_rows(scratch, table, "labels", columns)
+            if columns.per_step:
+                self._timed_labels = [open_timed_labels(scratch, table, columns)]
+                self._label_sheet = self._timed_labels[0].sheet
+            else:
+                self._label_sheet = open_rows(scratch, table, "labels", columns)
         tables = dict(zip(_titles("static", statics), map(as_table, statics), strict=True))
         self._per_patient = {title: table for title, table in tables.items() if table.per_patient}
         self._static_sheets = [
@@ -92,8 +107,12 @@ class _Reader:
             for title, table in tables.items()
             if not table.per_patient
         ]
+        trained = (
+            [name.partition("=")[0] for name in layout.like.static_features] if layout.like else []
+        )
+        wanted = replace(columns, static=[*columns.static, *trained])
         self._events = [
-            open_events(scratch, as_table(source), title, columns)
+            open_events(scratch, as_table(source), title, wanted)
             for title, source in zip(_titles("source", sources), sources, strict=True)
         ]
         self._event_sheets = [table.sheet for table in self._events]
@@ -119,18 +138,14 @@ class _Reader:
         asked = [*self._columns.static, *(self._layout.features or ())]
         if both := [name for name in asked if names.key(name) in map(names.key, chosen)]:
             raise ValueError(f"The label is never an input. Received: {both} as both.")
-        sheet = self._holder("label", chosen, [sheet] if sheet else self._sheets)
-        y = np.column_stack([label_reading.read_label(stays, sheet, n, positive) for n in chosen])
-        sheet.assign("label", *chosen)
-        labelled = ~np.isnan(y).any(axis=1)
+        read = self._survey_step_labels if self._columns.per_step else self._read_stay_labels
+        sheet, labelled = read(chosen, positive)
         if not labelled.any():
             raise ValueError(
                 f"The cohort needs a stay with a label. Received: none in {sheet.where}."
             )
         self.report.dropped["stays with no label"] += int((~labelled).sum())
         stays.keep(labelled)
-        self._labels = dict(zip(map(names.key, chosen), y.T, strict=True))
-        self.known["y"] = y[labelled, 0] if len(chosen) == 1 else y[labelled]
 
     def read_patients(self) -> None:
         if self._columns.patient:
@@ -148,6 +163,14 @@ class _Reader:
                 sheet.assign("start", *(name for name in columns if name in sheet))
         self._times = [Timed.of(table.sheet, table.time) for table in self._events]
         self._clock = Clock(self.stays, self._times, start, self._layout)
+
+    def collect_labels(self) -> None:
+        """Labels at each step need the clock, and their rows before the features drain them."""
+        self._label_times = [Timed.of(table.sheet, table.time) for table in self._timed_labels]
+        times = {time.sheet: time for time in (*self._times, *self._label_times)}
+        for label in self._step_labels:
+            time = times[label.table.sheet]
+            label.collect(self.stays, self._clock, time, self._layout.last_hour, self.report)
 
     def read_statics(self) -> None:
         like, stays = self._layout.like, self.stays
@@ -168,12 +191,13 @@ class _Reader:
         for title, table in self._per_patient.items():
             sheet = open_rows(self._scratch, table, title, self._columns, self._patient)
             self._read_per_patient(sheet, statics)
-        for name in self._columns.static:
+        for name in [*self._columns.static, *self._trained_statics(statics.variables)]:
             sheet = self._holder("static", [name], self._event_sheets)
             if names.key(name) in sheet.roles:
                 raise ValueError(f"Each role needs its own column. Received: {name!r} in static=.")
             late = self._clock.known_late(self._times[self._event_sheets.index(sheet)], name)
-            self.report.dropped[f"values of {name!r} first known after the horizon"] += late.sum()
+            when = "a stay's first step" if self._layout.horizon_hours is None else "the horizon"
+            self.report.dropped[f"values of {name!r} first known after {when}"] += late.sum()
             statics.read(stays, sheet, name, np.where(late, -1, np.arange(len(stays))), listed=True)
             for other in self._event_sheets:
                 other.assign("not used", *[name] * (name in other))
@@ -191,23 +215,30 @@ class _Reader:
     def read_features(self) -> Windows:
         layout, report = self._layout, self.report
         request = layout.features and Request(layout.features, trained=layout.like is not None)
-        judge = roles.Judge(request or None, self._labels)
-        measurements = Measurements(self.stays, self._clock, layout.horizon_hours, report)
+        label_rows = [names.key(label.name) for label in self._step_labels if label.in_rows]
+        judge = roles.Judge(request or None, self._labels, label_rows)
+        measurements = Measurements(self.stays, self._clock, layout.last_hour, report)
+        ends = [Timed.of(s, s.options.end) if s.options.end else None for s in self._event_sheets]
+        lengths = None
+        if layout.horizon_hours is None:
+            lengths = self._clock.lengths([*self._times, *filter(None, ends), *self._label_times])
         if layout.features:
-            layout.windows(len(self.stays), layout.features)  # refuses one too large, early
-        for (sheet, _, long), time in zip(self._events, self._times, strict=True):
+            layout.windows(len(self.stays), layout.features, lengths)  # refuses one too large early
+        for (sheet, _, long), time, end in zip(self._events, self._times, ends, strict=True):
             if long:
                 channels = [long_channel(sheet, *long, judge, measurements.series)]
             else:
                 channels = wide_channels(sheet, judge, measurements.series)
-            end = Timed.of(sheet, sheet.options.end) if sheet.options.end else None
             measurements.add(time, end, channels)
         features = Features(measurements, judge.request, layout, report)
         if judge.request:
             self._check_request(judge.request, features)
         unknown = {series.name for series in measurements.series if series.role == roles.UNASKED}
         self._note("Unknown features, left out", sorted(unknown))
-        windows = features.fill(len(self.stays), self._scratch)
+        windows = layout.windows(len(self.stays), features.names, lengths)
+        features.fill(windows, self._scratch)
+        if self._step_labels:
+            self.known["y"] = step_labels.windowed(self._step_labels, windows, report)
         unused.check_options(self._sheets, measurements.series, bool(request), report)
         self.known["units"] |= {
             n: unit for n, unit in features.units.items() if n in features.names
@@ -219,6 +250,44 @@ class _Reader:
         for sheet in self._sheets:
             report.notes += sheet.notes()
         return windows
+
+    def _read_stay_labels(self, chosen: list[str], positive: object) -> tuple[Sheet, np.ndarray]:
+        """Returns the labels' table, and the mask of the stays that have them all."""
+        sheets, stays = [self._label_sheet] if self._label_sheet else self._sheets, self.stays
+        sheet = self._holder("label", chosen, sheets)
+        y = np.column_stack([label_reading.read_label(stays, sheet, n, positive) for n in chosen])
+        sheet.assign("label", *chosen)
+        labelled = ~np.isnan(y).any(axis=1)
+        self._labels = dict(zip(map(names.key, chosen), y.T, strict=True))
+        self.known["y"] = y[labelled, 0] if len(chosen) == 1 else y[labelled]
+        return sheet, labelled
+
+    def _survey_step_labels(self, chosen: list[str], positive: object) -> tuple[Sheet, np.ndarray]:
+        """Returns a label's table, and the mask of the stays that have any at any time."""
+        labelled = np.zeros(len(self.stays), bool)
+        for name in chosen:
+            label = step_labels.StepLabel(name, self._timed_labels or self._events, positive)
+            label.table.sheet.assign("label", name)
+            has_one, self._labels[names.key(name)] = label.survey(self.stays)
+            labelled |= has_one
+            self._step_labels.append(label)
+        return label.table.sheet, labelled
+
+    def _trained_statics(self, read: Sequence[str]) -> list[str]:
+        """The events' columns that `like` has as static variables, and nothing else gives."""
+        if (like := self._layout.like) is None:
+            return []
+        request, features = Request(like.static_features, True), Request(like.features, True)
+        given = {*map(names.key, [*read, *self._columns.static])}
+        found = {
+            names.key(name): name
+            for sheet in self._event_sheets
+            for name in sheet.candidates()
+            if request.find(name)
+            and not features.find(name)
+            and not sheet.options.lists("absent", name)
+        }
+        return [name for key, name in found.items() if key not in given]
 
     def _check_request(self, request: Request, features: Features) -> None:
         for sheet in self._sheets:

@@ -5,7 +5,7 @@ grounds for doubt, an error asks. Only what is left is an input.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -46,11 +46,13 @@ class Judge:
 
     Attributes:
         request: The inputs asked for, if any were.
-        labels: Each label's `(stays,)` values, by `key` of its name.
+        labels: Each label's values, by `key` of its name.
+        label_rows: The `key` of each label that was read from a long table's rows.
     """
 
     request: Request | None
     labels: Mapping[str, np.ndarray]
+    label_rows: Collection[str] = ()
 
     def by_name(self, sheet: Sheet, name: str) -> str:
         """One of INPUTS, or else the reason why this is no input."""

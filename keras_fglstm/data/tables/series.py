@@ -248,6 +248,8 @@ def _feature_role(sheet: Sheet, name: str, found: Collection[str], judge: roles.
     ignored = (n for n in sheet.options.ignore if n == name or n not in found)
     if names.key(name) in map(names.key, ignored):
         return "ignored"
+    if names.key(name) in judge.label_rows:
+        return roles.LABEL
     role = judge.by_name(sheet, name)
     if role in (roles.IDENTIFIER, roles.LABEL):
         raise roles.doubt(sheet, name, "is named like an id or a label", "numeric")

@@ -12,6 +12,7 @@ from keras_fglstm.data.tables.sheet import Chunk, Sheet
 
 NO_ID, LEFT_OUT = -2, -1
 NOT_IDS = {*BLANK, "none", "total", "totals", "sum", "subtotal", "grand total"}
+IGNORE = "leave the column out with Table(source, ignore=[...])"
 WHOLE = re.compile(r"(-?[0-9]+)([.,]00?)?")  # 12.0 is how a column with gaps is often saved
 
 
@@ -99,8 +100,12 @@ class Stays:
         columns: Sequence[str],
         read: Callable[[Chunk], np.ndarray],
         show: Callable[[float], object] = float,
+        otherwise: str = IGNORE,
     ) -> np.ndarray:
-        """`(stays,)`: each stay's one value, NaN if it has none. `show` puts a value in words."""
+        """`(stays,)`: each stay's one value, NaN if it has none.
+
+        The error for a stay with two puts them in words with `show`, and ends with `otherwise`.
+        """
 
         def known(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
             stay, value = self.positions(sheet, chunk), read(chunk)
@@ -117,18 +122,27 @@ class Stays:
                 f"Column {columns[0]!r} of {sheet.where} must have one value for each "
                 f"{self._what}. Received: {show(low[at])!r} and {show(high[at])!r} for "
                 f"{self._what} {self.ids[at].item()!r}. Reduce the table to one value each, or "
-                "leave the column out with Table(source, ignore=[...])."
+                f"{otherwise}."
             )
         return np.where(low == high, low, np.nan)
 
     def texts(
-        self, sheet: Sheet, name: str, texts: Texts, meanings: Sequence[str | None]
+        self,
+        sheet: Sheet,
+        name: str,
+        texts: Texts,
+        meanings: Sequence[str | None],
+        otherwise: str = IGNORE,
     ) -> list[str | None]:
         """Each stay's one value of a column whose distinct `texts` have these `meanings`."""
         found = list(dict.fromkeys(filter(None, meanings)))
         number = {meaning: float(i) for i, meaning in enumerate(found)}
         table = np.array([number.get(meaning or "", np.nan) for meaning in meanings])
         codes = self.values(
-            sheet, [name], lambda chunk: texts.look_up(chunk[name], table), lambda i: found[int(i)]
+            sheet,
+            [name],
+            lambda chunk: texts.look_up(chunk[name], table),
+            lambda i: found[int(i)],
+            otherwise,
         )
         return [None if code != code else found[int(code)] for code in codes.tolist()]
