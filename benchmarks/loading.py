@@ -8,13 +8,15 @@ import argparse
 import multiprocessing
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
 
-from keras_fglstm.data import Table, load_events, load_physionet2012
+from keras_fglstm.data import Cohort, Table, load_events, load_physionet2012
+from keras_fglstm.data.batching import by_length
 
 
 def pivot_loop(folder, features):
@@ -40,6 +42,27 @@ def file_loop(folder, features):
 def load_sepsis(folder):
     table = Table(folder, filename="stay", time_unit="hours")
     return load_events(table, "stay", "ICULOS", window_minutes=60, horizon_hours=337)
+
+
+def time_whole_stays(folder, scratch):
+    def timed(title, function, repeats=3):
+        seconds = min(timeit.repeat(function, number=1, repeat=repeats))
+        print(f"    {title}: {1000 * seconds:,.2f} ms", flush=True)
+
+    def load():
+        table = Table(folder, filename="stay", time_unit="hours")
+        options = {"horizon_hours": None, "label": "SepsisLabel", "per_step": True}
+        return load_events(table, "stay", "ICULOS", window_minutes=60, **options)
+
+    cohort, path = load(), scratch / "cohort.npz"
+    print(f"Challenge 2019 as whole stays with hourly labels, {cohort.x_rows.nbytes / 1e6:.0f} MB")
+    timed("load_events", load)
+    timed("save", lambda: cohort.save(path))
+    timed(f"Cohort.load of {path.stat().st_size / 1e6:.0f} MB", lambda: Cohort.load(path))
+    batches = by_length(cohort.lengths, 64, np.random.default_rng(0))
+    for place, stays in (("in memory", cohort), ("from the file", Cohort.load(path))):
+        title = f"x and y of {len(batches)} batches, {place}"
+        timed(title, lambda s=stays: sum(s[rows].x.size + s[rows].y.size for rows in batches))
 
 
 def scatter(stay, step, feature, value):
@@ -149,6 +172,8 @@ if __name__ == "__main__":
         loop = {"pandas read loop": lambda: file_loop(args.sepsis, names)}
         race("Challenge 2019", lambda: load_sepsis(args.sepsis).x, loop, 2)
     with tempfile.TemporaryDirectory() as scratch:
+        if args.sepsis:
+            time_whole_stays(args.sepsis, Path(scratch))
         if args.memory:
             measure_memory(args.memory, Path(scratch))
         for count in args.rows:

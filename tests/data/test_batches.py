@@ -65,3 +65,29 @@ def test_the_hourly_eicu_tables_reach_a_trained_model(data_dir, monkeypatch):
     model.fit(train.x, train.y, validation_data=(validation.x, validation.y), epochs=5)
     print(model.evaluate(test.x, test.y))
     assert model.evaluate(train.x, train.y)[1] > 0.75
+
+
+def test_whole_stays_are_padded_to_their_batch():
+    lengths = np.repeat([3, 20, 100], 4)
+    cohort = Cohort([np.full((n, 1), n) for n in lengths], y=[np.full(n, n) for n in lengths])
+    batches = Batches(cohort, 4, shuffle=True)
+    assert sorted(batches[i][0].shape[1] for i in range(3)) == [8, 24, 128]
+    for i in range(3):
+        assert_array_equal(*batches[i])
+    assert Batches(cohort.relabel(lengths), 4)[0][0].shape == (4, 8, 1)
+    uneven = Cohort([np.zeros((n, 10)) for n in [1] * 1000 + [100_000]])
+    with pytest.raises(ValueError, match="shuffle=True"):
+        Batches(uneven)[0]
+
+
+@pytest.mark.backends
+def test_keras_evaluates_and_predicts_on_whole_stays():
+    stays = [np.arange(n, dtype="float32")[:, None] for n in [2, 3, 2, 3, 2, 3, 2, 20]]
+    cohort = Cohort(stays, y=stays)
+    x = keras.Input((None, 1))
+    model = keras.Model(x, 2 * x)
+    assert_array_equal(model.predict(Batches(cohort, 2), verbose=0), 2 * cohort.x)
+    total = keras.Model(x, keras.ops.sum(keras.ops.nan_to_num(x), axis=1))
+    total.compile(loss="mae")
+    cohort = cohort.relabel([stay.sum() + 1 for stay in stays])
+    assert total.evaluate(Batches(cohort, 2), verbose=0) == pytest.approx(1)
