@@ -40,7 +40,7 @@ def horizons(target: str, values: Any) -> tuple[float, ...]:
         numeric and np.diff(times, prepend=0.0).min() > 0 and np.isfinite(times[-1])
     ):
         raise ValueError(
-            'target="survival" needs the times by which to give the risk, rising and above 0, as in '
-            f"horizons=[24, 72]. Received: horizons={values!r}"
+            'target="survival" needs the times by which to give the risk, rising from above 0, as '
+            f"in horizons=[24, 72]. Received: horizons={values!r}"
         )
     return tuple(times.astype(float).tolist())

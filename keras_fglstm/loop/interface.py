@@ -53,6 +53,10 @@ class Backend:
         """Whether the backend's own checkpoints gave `variable` a value other than zero."""
         return False
 
+    def shares_batches(self) -> bool:
+        """Whether each batch is divided among several devices."""
+        return keras.distribution.distribution() is not None
+
     def sum_over_devices(self, x: Tensor) -> Tensor:
         """The sum of a number of which each device has its own, from its share of a batch."""
         return x

@@ -97,6 +97,9 @@ class TensorFlow(Backend):
         with tf.init_scope():
             return bool(variable.numpy().any())
 
+    def shares_batches(self) -> bool:
+        return tf.distribute.get_strategy().num_replicas_in_sync > 1
+
     def sum_over_devices(self, x: Tensor) -> Tensor:
         replica = tf.distribute.get_replica_context()
         if replica is None or replica.num_replicas_in_sync == 1:

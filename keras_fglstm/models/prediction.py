@@ -112,13 +112,20 @@ def run(model: keras.Model, cohort: Cohort, padded: bool = True) -> Any:
 def sizes_of(model: keras.Model, lengths: np.ndarray) -> np.ndarray:
     """The steps that each stay is padded to: one of a few numbers, or the model's only one."""
     distinct, which = np.unique(lengths, return_inverse=True)
-    if len(distinct) < 2 or any(x.ndim > 2 and x.shape[1] for x in _inputs(model)):
-        return np.full(len(lengths), lengths.max(initial=0))
+    if len(distinct) < 2:
+        return lengths
+    if steps := model_steps(model):
+        return np.maximum(lengths, steps)  # Keras refuses a longer stay
     return np.array([padded_steps(length) for length in distinct])[which]
 
 
-def _inputs(model: keras.Model) -> list:
-    return model.inputs if has_graph(model) else []
+def model_steps(model: keras.Model) -> int:
+    """The one number of steps that a model takes, or 0 if it takes any."""
+    return (
+        max((x.shape[1] or 0 for x in model.inputs if x.ndim > 2), default=0)
+        if has_graph(model)
+        else 0
+    )
 
 
 def _batches(model: keras.Model, cohort: Cohort) -> Iterator[tuple[np.ndarray, int, int]]:

@@ -104,15 +104,7 @@ def train(
             validation = Matcher(Schema.of(learner), absent, accept_shift)(validation)
             callbacks.append(Stopping(validation, target, class_weight))
         callbacks.append(Progress(epochs, verbose))
-        batches = AllEpochs(learner, train, weights, epochs, batch_size, seed)
-        learner.fit(
-            batches,
-            steps_per_epoch=batches.per_epoch,
-            epochs=epochs,
-            callbacks=callbacks,
-            shuffle=False,
-            verbose=0,
-        )
+        AllEpochs(learner, train, weights, epochs, batch_size, seed).fit(callbacks, epochs=epochs)
     return learner
 
 

@@ -153,8 +153,10 @@ class Clock(keras.layers.Layer):
 
     def stream_step(self, inputs: Tensor, state: tuple, mask: Tensor, step: Tensor) -> tuple:
         time = ops.cumsum(ops.ones_like(inputs[:, :, :1], "float32"), axis=1) - 1 + step
-        starts, lengths = np.float32(self._edges[:-1]), np.diff(self._edges).astype("float32")
-        return ops.cast(ops.clip((time - starts) / lengths, 0, 1), self.compute_dtype), ()
+        edges = np.array(self._edges, "float32")
+        return ops.cast(
+            ops.clip((time - edges[:-1]) / np.diff(edges), 0, 1), self.compute_dtype
+        ), ()
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
