@@ -9,7 +9,8 @@ from scipy.special import expit
 from sklearn.isotonic import IsotonicRegression
 
 from keras_fglstm.evaluation import _inputs
-from keras_fglstm.evaluation.metrics import logit
+from keras_fglstm.evaluation.rows import read
+from keras_fglstm.evaluation.slope import logit
 
 
 def choose_threshold(
@@ -18,11 +19,13 @@ def choose_threshold(
     metric: str = "balanced_accuracy",
     at_least: float | None = None,
 ) -> float:
-    """Choose the risk from which stays are flagged.
+    """Choose the risk from which stays, or steps, are flagged.
 
     Args:
-        y_validation: Outcomes of stays that neither train nor test the model, `(stays,)`.
-        risk_validation: Their predicted probabilities, `(stays,)` or `(stays, 1)`.
+        y_validation: Outcomes of stays that neither train nor test the model, `(stays,)` or
+            `(stays, steps, 1)`. Those that are NaN are left out.
+        risk_validation: Their predicted probabilities, `(stays,)`, `(stays, 1)` or
+            `(stays, steps, 1)`.
         metric: "balanced_accuracy" (Youden's rule) or "event1", which is maximised; or
             "sensitivity" or "specificity", which is held to `at_least` while the other one is
             maximised.
@@ -31,7 +34,7 @@ def choose_threshold(
     Returns:
         The threshold, to be used as `risk >= threshold`.
     """
-    y, risk = _inputs.binary(y_validation, risk_validation, "the validation data")
+    y, risk = read(y_validation, risk_validation, split="the validation data").binary()
     thresholds = np.unique(risk)[::-1]
     found = y.sum() - np.searchsorted(np.sort(risk[y]), thresholds)
     cleared = np.searchsorted(np.sort(risk[~y]), thresholds)
@@ -63,27 +66,49 @@ def fit_recalibration(
     """Learn to correct risks that are too high, too low or too sure, as after class weighting.
 
     Args:
-        y_validation: Outcomes of stays that neither train nor test the model, `(stays,)`.
-        risk_validation: Their predicted probabilities, `(stays,)` or `(stays, 1)`.
+        y_validation: Outcomes of stays that neither train nor test the model, `(stays,)` or
+            `(stays, steps, 1)`. Those that are NaN are left out.
+        risk_validation: Their predicted probabilities, `(stays,)`, `(stays, 1)` or
+            `(stays, steps, 1)`.
         method: "logistic" fits a line to the log odds, and keeps the order of the stays.
             "isotonic" fits any rising curve; it needs many more events, and creates ties.
 
     Returns:
-        A function from risks to corrected risks `(stays,)`. It can be pickled.
+        A function from risks to corrected risks: `(stays,)`, or `(stays, steps, 1)` with NaN
+        where it was given NaN. It can be pickled.
     """
     if method not in ("logistic", "isotonic"):
         raise ValueError(f"method must be 'logistic' or 'isotonic'. Received: method={method!r}.")
-    y, risk = _inputs.binary(y_validation, risk_validation, "the validation data")
+    y, risk = read(y_validation, risk_validation, split="the validation data").binary()
     return _Logistic(y, risk) if method == "logistic" else _Isotonic(y, risk)
 
 
 def _checked(risk: ArrayLike) -> np.ndarray:
-    risk = _inputs.column("risk", risk)
-    _inputs.check_values(None, risk)
+    risk = _inputs.numbers("risk", risk)
+    if risk.ndim not in (1, 2, 3) or (risk.ndim > 1 and risk.shape[-1] != 1):
+        raise ValueError(
+            "risk must have shape (stays,), (stays, 1) or (stays, steps, 1). Received: "
+            f"risk.shape={risk.shape}. Recalibrate one label at a time, as risk[..., [0]]."
+        )
+    if risk.ndim < 3:
+        risk = risk.ravel()
+        _inputs.check_present(np.isnan(risk), "stay")
+    _inputs.check_probabilities(risk)
     return risk
 
 
-class _Logistic:
+class _Correction:
+    def correct(self, risk: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def __call__(self, risk: ArrayLike) -> np.ndarray:
+        risk = _checked(risk)
+        corrected, exists = np.full(risk.shape, np.nan), ~np.isnan(risk)
+        corrected[exists] = self.correct(risk[exists].astype("float64"))
+        return corrected
+
+
+class _Logistic(_Correction):
     def __init__(self, y: np.ndarray, risk: np.ndarray) -> None:
         # Platt's softened targets keep the line finite when the risks separate the classes.
         target = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / ((~y).sum() + 2))
@@ -100,15 +125,15 @@ class _Logistic:
         intercept, slope = minimize(loss, [0, 1], jac=True, bounds=bounds, tol=1e-12).x
         self.slope, self.intercept = slope / scale, intercept - slope * centre / scale
 
-    def __call__(self, risk: ArrayLike) -> np.ndarray:
-        z = self.intercept + self.slope * logit(_checked(risk))
+    def correct(self, risk: np.ndarray) -> np.ndarray:
+        z = self.intercept + self.slope * logit(risk)
         return np.exp(-np.logaddexp(0, -z))
 
 
-class _Isotonic:
+class _Isotonic(_Correction):
     def __init__(self, y: np.ndarray, risk: np.ndarray) -> None:
         curve = IsotonicRegression().fit(risk, y)
         self.risks, self.corrected = curve.X_thresholds_, curve.y_thresholds_
 
-    def __call__(self, risk: ArrayLike) -> np.ndarray:
-        return np.interp(_checked(risk), self.risks, self.corrected)
+    def correct(self, risk: np.ndarray) -> np.ndarray:
+        return np.interp(risk, self.risks, self.corrected)

@@ -14,6 +14,7 @@ from keras_fglstm._files import replacing
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; margin: 2rem auto;
        max-width: 72rem; padding: 0 1.25rem; }
+h1, h2, p { overflow-wrap: anywhere; }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #d5dae1; }
 p, figcaption { max-width: 54rem; }
 .scroll { overflow-x: auto; margin: 1rem 0; }
@@ -25,6 +26,8 @@ tbody th { font-weight: 500; }
 .short { white-space: nowrap; }
 .warning { background: #fff5dc; border-left: 4px solid #c98a00; padding: .6rem 1rem; }
 figure { margin: 1rem 0; } img { max-width: 100%; }
+.panels { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 1rem 1.5rem;
+          margin-bottom: .5rem; }
 figcaption { font-size: 13px; color: #4b5665; }
 summary { cursor: pointer; margin: .5rem 0; }
 """
@@ -81,13 +84,23 @@ def canvas(width: float, height: float) -> Iterator[Any]:
         yield Figure(figsize=(width, height), layout="constrained")
 
 
-def image(figure: Any, caption: str) -> str:
-    """Embed a figure. Call it inside the `canvas` that made the figure."""
+def picture(figure: Any, text: str) -> str:
+    """Embed a figure, described by `text`. Call it inside the `canvas` that made the figure."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
-    text = escape(caption)
-    return f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>'
+    return f'<img src="{source}" alt="{escape(text)}">'
+
+
+def panels(pictures: Iterable[str], caption: str) -> str:
+    """Pictures side by side where there is room, and below each other on a phone."""
+    row = f'<div class="panels">{"".join(pictures)}</div>'
+    return f"<figure>{row}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def image(figure: Any, caption: str) -> str:
+    """One captioned figure. Call it inside the `canvas` that made the figure."""
+    return panels([picture(figure, caption)], caption)
 
 
 def write(path: str | Path, title: str, parts: Iterable[str]) -> None:

@@ -1,20 +1,25 @@
 """One call from predictions to a page that can be mailed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from keras_fglstm.evaluation import _inputs, intervals, page
+from keras_fglstm.evaluation import _inputs, page, plots
+from keras_fglstm.evaluation.alarm_report import alarm_section
 from keras_fglstm.evaluation.calibration import choose_threshold, fit_recalibration
 from keras_fglstm.evaluation.curves import curves
-from keras_fglstm.evaluation.metrics import TITLES, Scorer
+from keras_fglstm.evaluation.intervals import Bootstrap
+from keras_fglstm.evaluation.rows import Rows, read
+from keras_fglstm.evaluation.scores import by_label, by_subgroup, label_names, resample
+from keras_fglstm.evaluation.survival import cases_and_controls
+from keras_fglstm.evaluation.tables import Tables
 
 Risks = ArrayLike | Mapping[str, ArrayLike]
 FEW_EVENTS = 100
-_PLAIN, _AT_THRESHOLD = list(TITLES)[:5], list(TITLES)[5:]
 
 
 def write_report(
@@ -23,167 +28,202 @@ def write_report(
     risks: Risks,
     patients: ArrayLike | None = None,
     *,
+    target: str = "binary",
+    horizons: Sequence[float] | None = None,
+    labels: Sequence[str] | None = None,
+    window_minutes: float | None = None,
     validation: tuple[ArrayLike, Risks] | None = None,
     recalibrate: bool = False,
     threshold_metric: str = "balanced_accuracy",
+    alarms: Mapping[str, Any] | None = None,
     subgroups: Mapping[str, ArrayLike] | None = None,
     title: str = "Model evaluation",
     resamples: int = 1000,
     level: float = 0.95,
     seed: int = 0,
 ) -> dict[str, Any]:
-    """Write one self-contained HTML file of metrics, comparisons, subgroups and curves.
+    """Write one self-contained HTML file of metrics, comparisons, alarms, subgroups and plots.
 
     Args:
         path: The file to write.
-        y: The test outcomes, 0 or 1, `(stays,)`.
-        risks: One model's test probabilities `(stays,)`, or a dict of them by model name. The
-            first model is compared with each of the others.
+        y: The test labels, as in `score` or `evaluate_multilabel`.
+        risks: One model's test predictions, or a dict of them by model name. The first model is
+            compared with each of the others.
         patients: Patient ids, `(stays,)`.
-        validation: `(y, risks)` of the validation stays, for the same models. Thresholds come
-            from here; without it, the metrics that need one are left out.
+        target, horizons: As in `score`.
+        labels: The names of the labels, amounts or classes. By default, their positions.
+        window_minutes: The length of a step, here or in `alarms`. With 60, the page says "hours"
+            for "steps".
+        validation: For one binary label, `(y, risks)` of the validation stays, for the same
+            models. Thresholds come from here; without it, the metrics that need one are left out.
         recalibrate: Whether to correct the risks first, by a line fitted on `validation`.
         threshold_metric: What the thresholds maximise: "balanced_accuracy" or "event1".
+        alarms: The arguments of `evaluate_alarms`: "onset", "threshold" and "window_minutes", and
+            any of "warning_hours", "silence_hours", "censored" and "gain". With several models,
+            "threshold" is a dict by name. Alarms use the risks as passed, never recalibrated.
         subgroups: Each stay's subgroup `(stays,)`, by the name of the grouping.
         title: The page's heading.
         resamples, level, seed: As in `evaluate`.
 
     Returns:
         The page's figures: "metrics", "thresholds" and "differences" by model, and "subgroups"
-        by grouping and model.
+        by grouping and model. With several labels these are of the mean, and "labels" holds what
+        `evaluate_multilabel` gives for each model. With `alarms`, "alarms" holds what
+        `evaluate_alarms` gives for each.
     """
-    outcome, models = _checked(y, risks, "the test data")
-    codes = _inputs.patient_codes(patients, len(outcome))
+    bootstrap = Bootstrap(resamples, level, seed)
+    models = _read(
+        y, risks, "the test data", patients=patients, target=target, horizons=horizons, several=True
+    )
+    first, *others = models
+    rows = models[first]
     thresholds: dict[str, float] = {}
+    names = label_names(labels, rows.risk.shape[1] if target == "multiclass" else rows.labels)
+    one_binary = target == "binary" and rows.labels == 1
+    if (validation is not None or recalibrate) and not one_binary:
+        raise ValueError(
+            "Thresholds and recalibration are for one binary label. Received: "
+            f"target={target!r}, y.shape={np.shape(y)}. Leave out validation and recalibrate."
+        )
     if validation is not None:
-        y_held, held = _checked(*validation, "the validation data")
-        if set(held) != set(models):
-            raise ValueError(
-                "validation needs risks from the same models as the test data. "
-                f"Received: risks={list(models)}, validation={list(held)}."
-            )
-        for name in models:
-            if np.array_equal(y_held, outcome) and np.array_equal(held[name], models[name]):
-                raise ValueError(
-                    "Thresholds chosen on the test data flatter the model. Received: the same "
-                    f"outcomes and risks as test and validation, for {name!r}. Pass other stays."
-                )
-            if recalibrate:
-                correct = fit_recalibration(y_held, held[name])
-                models[name], held[name] = correct(models[name]), correct(held[name])
-            thresholds[name] = choose_threshold(y_held, held[name], threshold_metric)
+        held = _read(*validation, "the validation data")
+        models, thresholds = _fit(models, held, recalibrate, threshold_metric)
     elif recalibrate:
         raise ValueError(
             "Recalibration is fitted on validation data. Received: recalibrate=True, "
             "validation=None. Pass validation=(y_validation, risks_validation)."
         )
+    window_minutes = _window(window_minutes, alarms or {})
+    unit = "stay" if not rows.per_step else "hour" if window_minutes == 60 else "step"
 
-    scorers = [Scorer(outcome, risk, codes, thresholds.get(name)) for name, risk in models.items()]
-    draws = intervals.bootstrap(scorers, resamples, level, seed)
-    scored = {n: (s.values, d) for n, s, d in zip(models, scorers, draws, strict=True)}
-    first, *others = models
-    options = {"resamples": resamples, "level": level, "seed": seed}
-    results = {
-        "metrics": {name: intervals.estimates(*scored[name], level) for name in models},
-        "thresholds": thresholds,
-        "differences": {
-            n: intervals.differences(*scored[first], *scored[n], level) for n in others
-        },
-        "subgroups": {
-            grouping: {
-                name: intervals.evaluate_subgroups(
-                    outcome, risk, groups, codes, threshold=thresholds.get(name), **options
-                )
-                for name, risk in models.items()
-            }
-            for grouping, groups in (subgroups or {}).items()
-        },
-    }
+    results: dict[str, Any] = {"thresholds": thresholds}
+    parts = _summary(rows, unit, patients is not None, bootstrap)
+    if recalibrate:
+        but = "" if alarms is None else ", except for the alarms"
+        parts.append(page.paragraph(f"Risks were recalibrated on validation data{but}."))
+    if alarms is not None:
+        options = {**alarms, "window_minutes": window_minutes}
+        results["alarms"], section = alarm_section(_named(risks), patients, options, bootstrap)
+        parts += section
 
-    events = int(outcome.sum())
-    who = "" if patients is None else f" of {codes.max() + 1:,} patients"
-    summary = (
-        f"{len(outcome):,} stays{who}, {events:,} with the outcome ({outcome.mean():.1%}). "
-        f"Brackets hold {100 * level:g}% intervals from {resamples:,} bootstrap resamples of "
-        f"{'stays, taken as independent' if patients is None else 'patients'}."
-        + (" Risks were recalibrated on validation data." if recalibrate else "")
-    )
-    parts = [page.paragraph(summary)]
-    if (rarer := min(events, len(outcome) - events)) < FEW_EVENTS:
-        warning = (
-            f"The rarer class has only {rarer} stays. With fewer than about {FEW_EVENTS}, "
-            "estimates are unstable, and the intervals may be too narrow."
-        )
-        parts.append(page.paragraph(warning, warning=True))
-    parts += _metric_tables(results, threshold_metric)
-    parts += [page.heading("Curves"), curves(outcome, models), *_subgroup_tables(results)]
+    scored = {n: resample(each, thresholds.get(n), bootstrap) for n, each in models.items()}
+    results["metrics"] = {name: scored[name]["mean"].estimates() for name in models}
+    results["differences"] = {n: scored[first]["mean"].minus(scored[n]["mean"]) for n in others}
+    if rows.labels > 1:
+        results["labels"] = {n: by_label(each, names, scored[n]) for n, each in models.items()}
+    tables = Tables(rows, names, unit)
+    parts += tables.scores(scored)
+    parts += tables.at_threshold(results, threshold_metric) if one_binary else []
+    parts += tables.differences(scored)
+    parts += [page.heading("Plots"), _plot(models, names, unit, results)]
+
+    results["subgroups"] = {}
+    for grouping, groups in (subgroups or {}).items():
+        found = {n: by_subgroup(models[n], groups, thresholds.get(n), bootstrap) for n in models}
+        results["subgroups"][grouping] = found
+        mean = " (mean of the labels)" if rows.labels > 1 else ""
+        parts += [page.heading(f"Subgroups: {grouping}{mean}"), tables.groups(grouping, found)]
     page.write(path, title, parts)
     return results
 
 
-def _checked(y: ArrayLike, risks: Risks, split: str) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _named(risks: Risks) -> dict[str, ArrayLike]:
     named = risks if isinstance(risks, Mapping) else {"Model": risks}
     if not named:
         raise ValueError("A report needs at least one model. Received: risks={}.")
+    return {str(name): risk for name, risk in named.items()}
+
+
+def _read(y: ArrayLike, risks: Risks, split: str, **options: Any) -> dict[str, Rows]:
     models = {}
-    for name, risk in named.items():
+    for name, risk in _named(risks).items():
         try:
-            outcome, models[str(name)] = _inputs.binary(y, risk, split)
+            models[name] = read(y, risk, split=split, **options)
         except ValueError as error:
             raise ValueError(f"Cannot score {name!r} on {split}. {error}") from None
-    return outcome, models
+    return models
 
 
-def _table(by_model: Mapping[str, Mapping[str, Any]], metrics: list[str], corner: str) -> str:
-    rows = [[name, *(values[m] for m in metrics)] for name, values in by_model.items()]
-    return page.table([corner, *(TITLES.get(m, m) for m in metrics)], rows)
-
-
-def _metric_tables(results: dict[str, Any], threshold_metric: str) -> list[str]:
-    metrics, thresholds = results["metrics"], results["thresholds"]
-    parts = [
-        page.heading("Discrimination and calibration"),
-        _table(metrics, _PLAIN, "Model"),
-        page.paragraph(
-            "A lower Brier score is better. The slope and observed / expected should be 1: a slope "
-            "below 1 means risks that are too extreme, and a ratio below 1 risks that are too high."
-        ),
-        page.heading("At a threshold"),
-    ]
-    if thresholds:
-        rows = {
-            name: {"Threshold": f"{cut:.3g}", **metrics[name]} for name, cut in thresholds.items()
-        }
-        note = (
-            f"Each threshold gave the best {TITLES[threshold_metric].lower()} on validation data."
+def _fit(
+    models: dict[str, Rows], held: dict[str, Rows], recalibrate: bool, metric: str
+) -> tuple[dict[str, Rows], dict[str, float]]:
+    """The models, recalibrated if asked, and their thresholds."""
+    per_step = [rows.per_step for rows in (*models.values(), *held.values())]
+    if set(held) != set(models) or len(set(per_step)) > 1:
+        raise ValueError(
+            "validation needs risks from the same models as the test data, and both for each stay "
+            f"or both for each step. Received: risks={list(models)}, validation={list(held)}."
         )
-        parts += [_table(rows, ["Threshold", *_AT_THRESHOLD], "Model"), page.paragraph(note)]
+    fitted, thresholds = dict(models), {}
+    for name, rows in models.items():
+        y, risk = held[name].binary()
+        if all(map(np.array_equal, (y, risk), rows.binary())):
+            raise ValueError(
+                "Thresholds chosen on the test data flatter the model. Received: the same "
+                f"outcomes and risks as test and validation, for {name!r}. Pass other stays."
+            )
+        if recalibrate:
+            correct = fit_recalibration(y, risk)
+            fitted[name], risk = replace(rows, risk=correct(rows.risk)[:, None]), correct(risk)
+        thresholds[name] = choose_threshold(y, risk, metric)
+    return fitted, thresholds
+
+
+def _window(minutes: float | None, alarms: Mapping[str, Any]) -> float | None:
+    given = [value for value in (minutes, alarms.get("window_minutes")) if value is not None]
+    lengths = {_inputs.duration("window_minutes", value) for value in given}
+    if len(lengths) > 1:
+        raise ValueError(f"A step has one length. Received: window_minutes={given}. Give it once.")
+    return lengths.pop() if lengths else None
+
+
+def _summary(rows: Rows, unit: str, by_patient: bool, bootstrap: Bootstrap) -> list[str]:
+    counts = rows.counts()
+    text = f"{counts['steps']:,} labelled {unit}s in " if rows.per_step else ""
+    text += f"{counts['stays']:,} stays" + (f" of {rows.patients:,} patients" if by_patient else "")
+    if (positive := counts.get("events", counts.get("positive_stays"))) is not None:
+        text += f", {positive:,} with the outcome ({positive / counts['stays']:.1%})"
+    text += f", for {rows.labels} labels. " if rows.labels > 1 else ". "
+    if steps := counts.get("positive_steps"):
+        text += f"{steps:,} {unit}s are positive ({steps / counts['steps']:.1%}). "
+    if unknown := rows.stays - counts["stays"]:
+        text += f"Stays left out for having no label: {unknown:,}. "
+    if rows.per_step:
+        text += f"Metrics count every labelled {unit} once, so long stays weigh more. "
+    text += (
+        f"Brackets hold {100 * bootstrap.level:g}% intervals from {bootstrap.resamples:,} "
+        f"bootstrap resamples of {'patients' if by_patient else 'stays, taken as independent'}."
+    )
+    parts = [page.paragraph(text)]
+    if (fewest := _rarest(rows)) < FEW_EVENTS:
+        what = "The rarer class" if rows.target == "binary" and rows.labels == 1 else "An outcome"
+        warning = (
+            f"{what} has only {fewest} stays. With fewer than about {FEW_EVENTS}, "
+            "estimates are unstable, and the intervals may be too narrow."
+        )
+        parts.append(page.paragraph(warning, warning=True))
+    return parts
+
+
+def _rarest(rows: Rows) -> int:
+    """The stays, never the steps, behind the rarest outcome that occurs."""
+    if rows.target == "survival":
+        kinds = [kind for horizon in rows.horizons for kind in cases_and_controls(rows.y, horizon)]
+    elif rows.target == "regression":
+        kinds = list(~np.isnan(rows.y.T))
     else:
-        parts.append(page.paragraph("Not shown: no validation data were given to choose one on."))
-    if results["differences"]:
-        parts += [
-            page.heading(f"{next(iter(metrics))} minus each other model"),
-            _table(results["differences"], _PLAIN[:3], "Other model"),
-            page.paragraph(
-                "Both models are scored on the same resamples. The p-values are two-sided, and "
-                "not adjusted for the number of comparisons."
-            ),
-        ]
-    return parts
+        kinds = [label == k for label in rows.y.T for k in range(int(np.nanmax(rows.y)) + 1)]
+    return min(len(np.unique(rows.stay[kind])) for kind in kinds if kind.any())
 
 
-def _subgroup_tables(results: dict[str, Any]) -> list[str]:
-    shown = ["auroc", "average_precision", "observed_expected"]
-    shown += ["sensitivity"] if results["thresholds"] else []
-    parts = []
-    for grouping, by_model in results["subgroups"].items():
-        rows = []
-        for name, groups in by_model.items():
-            for group, entry in groups.items():
-                cells = [entry["metrics"].get(m, "") for m in shown]
-                cells[0] = entry.get("note", cells[0])
-                label = "(missing)" if group is None else group
-                rows.append([name, label, f"{entry['stays']:,}", f"{entry['events']:,}", *cells])
-        header = ["Model", grouping, "Stays", "Events", *(TITLES[m] for m in shown)]
-        parts += [page.heading(f"Subgroups: {grouping}"), page.table(header, rows)]
-    return parts
+def _plot(models: dict[str, Rows], names: list[Any], unit: str, results: dict[str, Any]) -> str:
+    rows = next(iter(models.values()))
+    if rows.target == "multiclass":
+        return plots.confusion_plot(models, names)
+    if rows.target == "regression":
+        return plots.amounts_plot(models, names)
+    if rows.target == "survival":
+        return plots.survival_plot(models)
+    if rows.labels > 1:
+        return plots.labels_plot({name: each["labels"] for name, each in results["labels"].items()})
+    return curves(rows.binary()[0], {name: each.risk[:, 0] for name, each in models.items()}, unit)

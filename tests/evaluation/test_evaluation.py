@@ -17,7 +17,7 @@ from keras_fglstm.evaluation import (
     fit_recalibration,
     score,
 )
-from keras_fglstm.evaluation.metrics import Scorer
+from keras_fglstm.evaluation.metrics import Binary
 
 
 def simulated(stays=400, seed=0):
@@ -58,7 +58,7 @@ def test_counts_score_like_the_resample_written_out(stays):
     risk = risk.round(2).clip(0.01, 0.99)
     patients = np.arange(stays) // 2
     counts = np.random.default_rng(1).poisson(1, (12, stays // 2))
-    scored = Scorer(y.astype(bool), risk, patients, 0.3)(counts.astype(float))
+    scored = Binary(y.astype(bool), risk, patients, 0.3)(counts.astype(float))
     for i, row in enumerate(counts):
         rows = np.arange(stays).repeat(row[patients])
         if risk[rows][y[rows] == 1].min() >= risk[rows][y[rows] == 0].max():
