@@ -95,15 +95,15 @@ def _load_plot(timelines: Mapping[str, Timeline], results: Results) -> str:
         for i, (name, timeline) in enumerate(timelines.items()):
             _, caught, load = timeline.curve()
             ranks = np.geomspace(1, len(load), 1000).round().astype(int) - 1
-            axis.plot(load[ranks], caught[ranks], **style(i))
+            axis.plot(load[ranks], caught[ranks], drawstyle="steps-post", **style(i))
             chosen = [results[name][m].value for m in ("false_alarms_per_day", "events_caught")]
             axis.plot(*chosen, "o", color=style(i)["color"], markeredgecolor="white", zorder=3)
             reach = max(reach, min(1.03 * load.max(), 4 * chosen[0] or np.inf), 1.1 * chosen[0])
         axis.set(xlim=(-reach / 50, reach or 1), ylim=(-0.02, 1.02))
     return page.panels(
         panels,
-        "Lines run through the thresholds, and dots mark those of the table. A threshold read off "
-        "this plot would flatter the model: choose it on validation data.",
+        "Lines run through all thresholds, and dots mark those of the table, which were given and "
+        "not chosen here. A threshold read off this plot would flatter the model.",
     )
 
 
@@ -151,6 +151,6 @@ def _draw_stay(axis: Any, timeline: Timeline, stay: int, alarms: np.ndarray, lev
             axis.plot(timeline.hours[rings], timeline.risk[rings], marker, color=color, label=label)
     axis.set_xlim(left=0)
     axis.update_datalim([(0, 0)])
-    axis.autoscale(axis="y")
+    axis.margins(y=0.08)
     if axis.get_legend_handles_labels()[0]:
         axis.figure.legend(loc="outside lower center", ncols=3, fontsize=8, columnspacing=1)

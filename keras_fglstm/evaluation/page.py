@@ -23,11 +23,13 @@ th, td { padding: .3rem .65rem; text-align: left; vertical-align: top;
          border-bottom: 1px solid #e4e8ed; }
 thead th { border-bottom: 2px solid #8893a2; vertical-align: bottom; }
 tbody th { font-weight: 500; }
-.short { white-space: nowrap; }
+.short { white-space: nowrap; } .long { min-width: 11rem; }
+@media (max-width: 30rem) { tbody th.short { white-space: normal; } }
 .warning { background: #fff5dc; border-left: 4px solid #c98a00; padding: .6rem 1rem; }
 figure { margin: 1rem 0; } img { max-width: 100%; }
 .panels { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 1rem 1.5rem;
           margin-bottom: .5rem; }
+.panels:has(> :nth-child(4):last-child) { max-width: 54rem; }
 figcaption { font-size: 13px; color: #4b5665; }
 summary { cursor: pointer; margin: .5rem 0; }
 """
@@ -52,8 +54,8 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]]) -> str:
     """A table whose first column names the rows. Cells are shown as `str` gives them."""
 
     def cell(tag: str, value: Any) -> str:
-        short = ' class="short"' if len(str(value)) < 30 else ""
-        return f"<{tag}{short}>{escape(str(value))}</{tag}>"
+        length = "short" if len(str(value)) < 30 else "long"
+        return f'<{tag} class="{length}">{escape(str(value))}</{tag}>'
 
     head = "".join(f"<th>{escape(str(title))}</th>" for title in header)
     body = "".join(

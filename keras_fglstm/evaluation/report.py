@@ -93,6 +93,12 @@ def write_report(
             "Recalibration is fitted on validation data. Received: recalibrate=True, "
             "validation=None. Pass validation=(y_validation, risks_validation)."
         )
+    if alarms is not None and not (rows.per_step and rows.risk.shape[1] == 1):
+        raise ValueError(
+            "A report with alarms needs one label and one risk at each step. Received: "
+            f"y.shape={np.shape(y)}, target={target!r}. Pass both as (stays, steps, 1), or judge "
+            "one of several outputs with evaluate_alarms."
+        )
     window_minutes = _window(window_minutes, alarms or {})
     unit = "stay" if not rows.per_step else "hour" if window_minutes == 60 else "step"
 
@@ -196,7 +202,9 @@ def _summary(rows: Rows, unit: str, by_patient: bool, bootstrap: Bootstrap) -> l
     )
     parts = [page.paragraph(text)]
     if (fewest := _rarest(rows)) < FEW_EVENTS:
-        what = "The rarer class" if rows.target == "binary" and rows.labels == 1 else "An outcome"
+        two_classes = rows.target == "binary" and rows.labels == 1
+        what = "The rarer class" if two_classes else "The rarest outcome"
+        what = "An amount" if rows.target == "regression" else what
         warning = (
             f"{what} has only {fewest} stays. With fewer than about {FEW_EVENTS}, "
             "estimates are unstable, and the intervals may be too narrow."

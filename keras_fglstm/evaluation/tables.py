@@ -34,6 +34,7 @@ class Tables:
 
     def __init__(self, rows: Rows, names: Sequence[Any], unit: str) -> None:
         self.rows, self.names, self.metrics = rows, names, _METRICS[rows.target]
+        self.counted = f", {unit} by {unit}" if rows.per_step else ""
         self.counts = {
             "stays": "Stays",
             "events": "Events",
@@ -50,10 +51,10 @@ class Tables:
         if self.rows.labels > 1 and self.rows.target == "binary":
             note += " The mean weighs all labels alike; pooled, the common ones dominate."
         table = self._parts("Model", lines, self.metrics)
-        return [page.heading(title), table, page.paragraph(note)]
+        return [page.heading(title + self.counted), table, page.paragraph(note)]
 
     def at_threshold(self, results: Mapping[str, Any], threshold_metric: str) -> list[str]:
-        heading = page.heading("At a threshold")
+        heading = page.heading("At a threshold" + self.counted)
         if not results["thresholds"]:
             return [heading, page.paragraph("Not shown: no validation data to choose one on.")]
         lines: list[Line] = [
@@ -116,8 +117,11 @@ class Tables:
         shown = [m for m in metrics if m + next(iter(horizons)) in found] or metrics[:1]
         body = []
         for cells, values in lines:
+            if "note" in values:
+                blank = [""] if self.rows.horizons else []
+                body.append([*cells, *blank, values["note"], *[""] * (len(shown) - 1)])
+                continue
             for ending, horizon in horizons.items():
-                first, *rest = (values.get(metric + ending, "") for metric in shown)
-                body.append([*cells, *horizon, values.get("note", first), *rest])
+                body.append([*cells, *horizon, *(values[metric + ending] for metric in shown)])
         header = [*header, "Horizon"] if self.rows.horizons else header
         return page.table([*header, *(TITLES[metric] for metric in shown)], body)

@@ -9,6 +9,8 @@ from keras_fglstm.evaluation import (
     choose_threshold,
     compare,
     evaluate,
+    evaluate_alarms,
+    evaluate_multilabel,
     fit_recalibration,
     write_report,
 )
@@ -76,3 +78,79 @@ def test_refuses_and_keeps_the_old_report(tmp_path, options, message):
     with pytest.raises(ValueError, match=message):
         write_report(path, Y, RISK, **options)
     assert path.read_text() == "old"
+
+
+def test_hours_are_counted_as_hours_and_alarms_are_shown(tmp_path):
+    y, risk = Y.reshape(60, 10, 1).astype(float), RISK.reshape(60, 10, 1).copy()
+    y[:, 8:], risk[:, 9:] = np.nan, np.nan
+    onset = np.where(np.arange(60) < 20, np.arange(60) + 1.0, np.nan)
+    alarms = {"onset": onset, "threshold": 0.45, "window_minutes": 60, "silence_hours": 2}
+    path, groups = tmp_path / "report.html", {"Unit": np.arange(60) % 2}
+    results = write_report(path, y, risk, alarms=alarms, subgroups=groups, resamples=20)
+    expected = evaluate_alarms(risk=risk, resamples=20, **alarms)
+    assert results["alarms"] == {"Model": expected}
+    text = path.read_text()
+    for shown in [
+        "480 labelled hours in 60 stays",
+        f"{(y == 1).sum()} hours are positive",
+        f"rarer class has only {(y == 1).any(axis=1).sum()} stays",
+        "Positive hours",
+        "Events: 20,",
+        "count as missed: 1.",
+        expected["false_alarms_per_day"],
+    ]:
+        assert str(shown) in text
+    rows = re.findall(r'alt="A (?:caught event|missed event|false alarm): row (\d+)', text)
+    caught, missed, false = map(int, rows)
+    hours, flagged = np.arange(1, 11), risk[..., 0] >= 0.45
+    warned = (flagged & (hours < onset[:, None]) & (hours >= onset[:, None] - 12)).any(axis=1)
+    assert warned[caught] and missed < 20 and not warned[missed]
+    assert false >= 20 and flagged[false].any()
+
+
+@pytest.mark.parametrize(
+    "y, risk, options",
+    [
+        (Y, np.c_[1 - RISK, RISK], {"target": "multiclass"}),
+        (Y.reshape(60, 10, 1), RISK.reshape(60, 10, 1), {"target": "regression"}),
+        (np.c_[1 / RISK, Y], RISK, {"target": "survival", "horizons": [6]}),
+    ],
+)
+def test_report_for_each_target(tmp_path, y, risk, options):
+    path, groups = tmp_path / "report.html", {"First": np.arange(len(y)) == 0}
+    results = write_report(
+        path, y, {"a": risk, "b": risk}, subgroups=groups, resamples=5, **options
+    )
+    expected = evaluate(y, risk, resamples=5, **options)
+    assert results["metrics"]["a"] == expected
+    assert all(str(estimate) in path.read_text() for estimate in expected.values())
+
+
+@pytest.mark.parametrize("target", ["binary", "regression"])
+def test_report_for_several_labels(tmp_path, target):
+    y, risk = np.c_[Y, np.full(600, np.nan)], np.c_[RISK, RISK]
+    options = {"labels": ["<b>$", "never known"], "target": target, "resamples": 5}
+    results = write_report(tmp_path / "report.html", y, risk, **options)
+    assert results["labels"]["Model"] == evaluate_multilabel(y, risk, **options)
+    text = (tmp_path / "report.html").read_text()
+    assert "<b>" not in text and "no label is known" in text
+
+
+ALARMS = {"onset": np.full(60, 5), "threshold": {"a": 0.5, "b": 0.5}, "window_minutes": 60}
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"alarms": {**ALARMS, "threshold": 0.5}}, "its own alarm threshold"),
+        ({"alarms": {**ALARMS, "silence": 6}}, "may hold"),
+        ({"alarms": {**ALARMS, "window_minutes": None}}, "window_minutes=None"),
+        ({"alarms": ALARMS, "window_minutes": 30}, "one length"),
+        ({"validation": (Y, {"a": RISK, "b": RISK})}, "both for each step"),
+        ({"validation": (Y, RISK), "target": "regression"}, "one binary label"),
+    ],
+)
+def test_refuses_options_that_do_not_fit_the_steps(tmp_path, options, message):
+    y, risk = Y.reshape(60, 10, 1), RISK.reshape(60, 10, 1)
+    with pytest.raises(ValueError, match=message):
+        write_report(tmp_path / "report.html", y, {"a": risk, "b": risk}, **options)
