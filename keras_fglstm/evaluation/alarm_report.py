@@ -79,6 +79,8 @@ def _rules(timeline: Timeline, catchable: float) -> str:
         + (f"Alarms are at least {silence:g} hours apart. " if silence else "None is silenced. ")
         + "Alarms and time from the onset on are not counted."
     )
+    if len(timeline.gain):
+        text += " Utility alone counts every step at or above the threshold, silenced or not."
     if catchable < 1:
         out_of_reach = round(events * (1 - catchable))
         text += f" Events with no prediction in that period count as missed: {out_of_reach:,}."

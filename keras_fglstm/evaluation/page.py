@@ -24,7 +24,7 @@ th, td { padding: .3rem .65rem; text-align: left; vertical-align: top;
 thead th { border-bottom: 2px solid #8893a2; vertical-align: bottom; }
 tbody th { font-weight: 500; }
 .short { white-space: nowrap; } .long { min-width: 11rem; }
-@media (max-width: 30rem) { tbody th.short { white-space: normal; } }
+@media (max-width: 30rem) { tbody th.short { white-space: normal; min-width: 6.5rem; } }
 .warning { background: #fff5dc; border-left: 4px solid #c98a00; padding: .6rem 1rem; }
 figure { margin: 1rem 0; } img { max-width: 100%; }
 .panels { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 1rem 1.5rem;
