@@ -64,7 +64,7 @@ def alarms_with_numpy(onset, risk, threshold):
     last = np.full(len(onset), -np.inf)
     true, false, lead, hours = np.zeros((4, len(onset)))
     for now, risks in enumerate(risk[..., 0].T, start=1):
-        judged = ~np.isnan(risks) & ~(now >= onset)
+        judged = ~np.isnan(risks) & ~(now > onset)
         alarm = judged & (risks >= threshold) & (now - last >= 6)
         warning = alarm & (onset - now <= 12)
         last[alarm] = now

@@ -77,7 +77,7 @@ def _rules(timeline: Timeline, catchable: float) -> str:
         f"Events: {events:,}, in {len(timeline.onset):,} stays. An event is caught by an alarm in "
         f"the {timeline.warning_hours:g} hours before its onset; any other alarm is false. "
         + (f"Alarms are at least {silence:g} hours apart. " if silence else "None is silenced. ")
-        + "Alarms and time from the onset on are not counted."
+        + "Alarms and time after the onset are not counted."
     )
     if len(timeline.gain):
         text += " Utility alone counts every step at or above the threshold, silenced or not."

@@ -32,7 +32,7 @@ def evaluate_alarms(
 
     A step is flagged if `risk >= threshold`, and raises an alarm at its window's end unless an
     earlier alarm silences it. An alarm is true if it lies in its stay's warning period, and false
-    otherwise. Steps that end at or after the onset count neither as alarms nor as patient-days.
+    otherwise. Steps that end after the onset count neither as alarms nor as patient-days.
 
     Args:
         onset: Each stay's event, `(stays,)`, in hours from the start of its first window; NaN if
@@ -43,11 +43,11 @@ def evaluate_alarms(
         threshold: From `choose_alarm_threshold` on validation data. One for each stay,
             `(stays,)`, serves pooled folds that each have their own.
         window_minutes: The length of a step, as the cohort gives it.
-        warning_hours: The warning period runs from this long before the onset until just
-            before it.
+        warning_hours: The warning period runs from this long before the onset to the onset.
         silence_hours: The least time from one alarm to the stay's next.
-        censored: The hour at which a stay without an event was lost to follow-up, `(stays,)`;
-            NaN if it was not. Steps less than `warning_hours` before it are left out.
+        censored: The hour at which each stay's follow-up ended, `(stays,)`; NaN if it did not.
+            Unless the onset came by then, the stay has no event, and steps less than
+            `warning_hours` before that hour are left out.
         gain: What flagging each step gains over not flagging it, shaped as `risk`. NaN counts
             as 0.
         resamples, level, seed: As in `evaluate`.

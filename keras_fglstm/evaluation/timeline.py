@@ -49,18 +49,19 @@ class Timeline:
         self.gain = np.zeros(0) if gain is None else _gains(_grid("gain", gain), exists)
 
         self.onset = _hours("onset", onset, len(grid))
-        ends, onsets = self.step + 1, self._in_steps(self.onset)[self.stay]
-        self.judged = ~(ends >= onsets)  # Whether an alarm here counts, and the step's time too.
-        if censored is not None:
-            last = self._in_steps(_hours("censored", censored, len(grid)) - self.warning_hours)
-            self.judged &= ~np.isnan(onsets) | ~(ends > last[self.stay])
+        lost = np.nan if censored is None else _hours("censored", censored, len(grid))
+        self.onset[self.onset > lost] = np.nan
+        last = np.where(np.isnan(self.onset), lost - self.warning_hours, self.onset)
+        ends = self.step + 1
+        # Whether an alarm here counts, and the step's time too.
+        self.judged = ~(ends > self._in_steps(last)[self.stay])
         warned_from = self._in_steps(self.onset - self.warning_hours)[self.stay]
         self.warns = self.judged & (ends >= warned_from)  # Whether an alarm here is true.
         self.hours = ends * self.step_hours
         self.days = self.judged.sum() * self.step_hours / 24
         if not self.days:
             raise ValueError(
-                "Alarms need steps that end before the onset or censoring. Received: none, in "
+                "Alarms need steps that end by the onset or censoring. Received: none, in "
                 f"risk.shape={self.shape}. Give times as hours from the start of the first window."
             )
 

@@ -21,7 +21,7 @@ def by_hand(onset, risk, threshold, silence):
         last, warnings = -np.inf, []
         for step, value in enumerate(risks):
             now = (step + 1) / 2
-            if np.isnan(value) or now >= event:
+            if np.isnan(value) or now > event:
                 break
             days += 1 / 48
             if value >= threshold and now - last >= silence:
@@ -66,7 +66,8 @@ def test_values_and_intervals_match_a_loop_over_the_stays(silence):
     "onset, options, expected",
     [
         # The risk is high in the second and fifth windows, so alarms come at hours 2 and 5.
-        (2, {}, {"events_caught": 0, "events_catchable": 1, "alarms_per_day": 0}),
+        (1.9, {}, {"events_caught": 0, "events_catchable": 1, "alarms_per_day": 0}),
+        (2, {}, {"events_caught": 1, "lead_hours": 0}),
         (2.5, {}, {"events_caught": 1, "lead_hours": 0.5, "alarms_per_day": 12}),
         (14, {}, {"lead_hours": 12, "precision": 1}),
         (14.5, {}, {"lead_hours": 9.5, "precision": 0.5}),
@@ -76,7 +77,8 @@ def test_values_and_intervals_match_a_loop_over_the_stays(silence):
         (NAN, {}, {"events_caught": NAN, "false_alarms_per_day": 8}),
         (NAN, {"censored": [6], "warning_hours": 2}, {"false_alarms_per_day": 6}),
         (5.5, {"censored": [6], "warning_hours": 2}, {"events_caught": 1}),
-        (np.float32(2 / 3), {"window_minutes": 20}, {"events_caught": 0}),
+        (6.5, {"censored": [6], "warning_hours": 2}, {"events_caught": NAN, "precision": 0}),
+        (np.float32(5 / 3), {"window_minutes": 20}, {"alarms_per_day": 2 / (5 / 72)}),
         (2, {"gain": [[1, 2, 1, NAN, -0.5, -9]], "silence_hours": 9}, {"utility": 1.5 / 4}),
     ],
 )
@@ -133,7 +135,7 @@ def test_a_utility_is_searched_down_to_single_steps():
         ([3, 4], [[0, 1]], {}, "each of the 1 stays"),
         ([-1], [[0, 1]], {}, "onset=-1"),
         (np.array([3], "timedelta64[m]"), [[0, 1]], {}, "as hours"),
-        ([1], [[0, 1]], {}, "before the onset"),
+        ([0.5], [[0, 1]], {}, "by the onset"),
         ([3], [[0, 1]], {"window_minutes": None}, "window_minutes=None"),
         ([3], [[0, 1]], {"silence_hours": -1}, "silence_hours=-1"),
         ([3], [[0, 1]], {"threshold": None}, "threshold=None"),

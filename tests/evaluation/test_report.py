@@ -83,7 +83,7 @@ def test_refuses_and_keeps_the_old_report(tmp_path, options, message):
 def test_hours_are_counted_as_hours_and_alarms_are_shown(tmp_path):
     y, risk = Y.reshape(60, 10, 1).astype(float), RISK.reshape(60, 10, 1).copy()
     y[:, 8:], risk[:, 9:] = np.nan, np.nan
-    onset = np.where(np.arange(60) < 20, np.arange(60) + 1.0, np.nan)
+    onset = np.where(np.arange(60) < 20, np.arange(60) + 0.5, np.nan)
     alarms = {"onset": onset, "threshold": 0.45, "window_minutes": 60, "silence_hours": 2}
     path, groups = tmp_path / "report.html", {"Unit": np.arange(60) % 2}
     results = write_report(path, y, risk, alarms=alarms, subgroups=groups, resamples=20)
