@@ -15,10 +15,10 @@ class Batches(keras.utils.PyDataset):
     Each batch is `(inputs, y)`, or `(inputs,)` for a cohort with no labels. `inputs` is `x`,
     `(batch, steps, features)`, or the pair `(x, static)`. `y` is shaped like the cohort's.
 
-    Whole stays are padded with NaN to the longest of their batch, rounded up to one of a few sizes,
-    and shuffling puts stays of like length together. Keras can join predictions for each step only
-    if they are equally long. So unshuffled stays that have labels at each step, or none, are all
-    padded to the cohort's longest: validate on shuffled batches, which is faster.
+    Whole stays are padded with NaN to the longest of their batch, rounded up to one of a few sizes.
+    Keras can join predictions for each step only if they are equally long. So unshuffled stays that
+    have labels at each step, or none, are all padded to the cohort's longest: validate on shuffled
+    batches, which is faster.
 
     Args:
         cohort: A cohort, or a part from `split` or `folds` whose `.x` has not been read.
@@ -74,15 +74,10 @@ class Batches(keras.utils.PyDataset):
 
     def on_epoch_end(self) -> None:
         cohort, size = self.cohort, self.batch_size
-        whole = cohort.horizon_hours is None
-        if whole and self._rng is not None:
-            self._rows = batching.by_length(cohort.lengths, size, self._rng)
-        else:
-            order = (
-                np.arange(len(cohort)) if self._rng is None else self._rng.permutation(len(cohort))
-            )
-            self._rows = [order[start : start + size] for start in range(0, len(cohort), size)]
-        if whole and not self._aligned:
-            self._steps = batching.steps_of_batches(cohort.lengths, self._rows)
+        order = np.arange(len(cohort)) if self._rng is None else self._rng.permutation(len(cohort))
+        self._rows = [order[start : start + size] for start in range(0, len(cohort), size)]
+        if cohort.horizon_hours is None and not self._aligned:
+            longest = (cohort.lengths[rows].max() for rows in self._rows)
+            self._steps = batching.told_apart([*map(batching.padded_steps, longest)])
         else:
             self._steps = [cohort.shape[1]] * len(self._rows)

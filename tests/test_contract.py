@@ -44,6 +44,24 @@ def statics_alone(cohort):
     return keras.Model([series, static], layers.Dense(1, "sigmoid")(layers.Concatenate()(parts)))
 
 
+def adapted(layer, cohort):
+    layer.adapt(cohort)
+    return layer
+
+
+def at_measured_steps(unmasked):
+    """A builder around a layer that masks nothing, beside one that does."""
+
+    def build(cohort):
+        inputs = keras.Input((None, 3))
+        parts = [adapted(fg.FeatureGrouping(), cohort)(inputs), unmasked(inputs, cohort)]
+        measured = ops.max(ops.cast(ops.logical_not(ops.isnan(inputs)), "float32"), axis=-1) > 0
+        x = layers.GlobalAveragePooling1D()(layers.Concatenate()(parts), mask=measured)
+        return keras.Model(inputs, layers.Dense(1, "sigmoid", dtype="float32")(x))
+
+    return build
+
+
 def three_channels():
     return fg.FeatureGrouping(deltas=True)
 
@@ -63,6 +81,11 @@ SUBJECTS = {
     "PercentileEmbedding": around(lambda: fg.PercentileEmbedding(2, 2)),
     "Summaries": around(fg.Summaries, fg.StaticFeatures),
     "StaticFeatures": statics_alone,
+    "Trends": at_measured_steps(lambda x, cohort: adapted(fg.Trends(), cohort)(x)),
+    "Clock": at_measured_steps(lambda x, cohort: fg.Clock(6)(x)),
+    "CumulativeRisk": around(
+        fg.FeatureGrouping, lambda: layers.Dense(2), lambda: fg.CumulativeRisk([1, 2])
+    ),
     "FGLSTM": around(fg.FeatureGrouping, lambda: fg.FGLSTM(2, [0, 1, 0], return_sequences=True)),
     "FGLSTM, skipping": around(three_channels, lambda: fg.FGLSTM(2, 3, skip_unmeasured=True)),
     "FGLSTMCell": around(fg.FeatureGrouping, lambda: layers.RNN(fg.FGLSTMCell(2, 3))),
@@ -126,7 +149,8 @@ def test_padding_and_other_stays_change_nothing(name):
     x = TEST.x[::-1].copy()
     x[:4, :2], x[:4, 2:] = np.nan, TEST.x[::-1][:4, :4]  # four other stays
     close(run(model, x, TEST.static[::-1].copy())[4:], risk[::-1][4:])
-    close(run(model, np.pad(TEST.x, ((0, 0), (2, 3), (0, 0)), constant_values=np.nan)), risk)
+    before = 0 if name == "Clock" else 2  # which counts empty steps
+    close(run(model, np.pad(TEST.x, ((0, 0), (before, 3), (0, 0)), constant_values=np.nan)), risk)
 
 
 def test_a_stream_gives_the_prediction_or_says_that_the_model_reads_ahead(name):

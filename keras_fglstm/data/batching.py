@@ -17,29 +17,15 @@ def padded_steps(longest: int) -> int:
     return 3 * power // 4 if FEWEST_STEPS < longest <= 3 * power // 4 else power
 
 
-def by_length(lengths: np.ndarray, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """One shuffled pass: the positions of each batch's stays, which are of like length.
-
-    Stays that pad to the same size mix freely. All batches are full but that of the longest stays.
-    """
-    distinct, which = np.unique(lengths, return_inverse=True)
-    sizes = np.array([padded_steps(length) for length in distinct], int)[which]
-    order = rng.permutation(len(sizes))
-    order = order[np.argsort(sizes[order], kind="stable")]
-    starts = rng.permutation(np.arange(0, len(order), batch_size))
-    return [order[start : start + batch_size] for start in starts]
-
-
-def steps_of_batches(lengths: np.ndarray, batches: Sequence[np.ndarray]) -> list[int]:
-    """The steps to pad each batch of a Keras dataset to.
+def told_apart(steps: Sequence[int]) -> list[int]:
+    """The steps to pad each batch of a Keras dataset to, given those that it needs.
 
     On TensorFlow, Keras takes any size that the first two batches share as fixed. So those differ,
     unless all are the same.
     """
-    steps = [padded_steps(lengths[rows].max()) for rows in batches]
     if len(set(steps)) > 1 and steps[0] == steps[1]:
-        steps[1] = padded_steps(steps[1] + 1)
-    return steps
+        return [padded_steps(steps[0] + 1), *steps[1:]]
+    return list(steps)
 
 
 def in_order(lengths: np.ndarray, most_steps: int) -> Iterator[slice]:

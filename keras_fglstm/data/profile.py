@@ -11,6 +11,8 @@ from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.schema import Schema
 
 FEWEST_STAYS = 10  # fewer would give too narrow a range, and say too much about each of them
+MOST_VALUES = 2**19  # of one column, for its statistics
+GOLDEN = (5**0.5 - 1) / 2  # its multiples spread evenly, whatever period the stays have
 
 
 class Measured(NamedTuple):
@@ -21,15 +23,48 @@ class Measured(NamedTuple):
 
 
 def measurements(chunks: Iterable[np.ndarray]) -> list[Measured]:
-    """Collect each column's measurements from `(stays, steps, columns)` arrays."""
-    pieces, counts = [], []
+    """Collect each column's measurements from `(stays, steps, columns)` arrays.
+
+    A column with more than `MOST_VALUES` keeps a sample of its stays, so memory is bounded.
+    """
+    samples: list[_Sample] = []
+    first = 0
     for x in chunks:
+        samples = samples or [_Sample() for _ in range(x.shape[-1])]
         measured = np.moveaxis(~np.isnan(x), -1, 0).copy()
-        pieces.append([x[..., column][where] for column, where in enumerate(measured)])
-        counts.append(measured.sum(axis=2, dtype="int32"))
-    columns = [np.concatenate(column) for column in zip(*pieces, strict=True)]
-    per_stay = list(np.concatenate(counts, axis=1)) if counts else []
-    return [Measured(v, n[n > 0]) for v, n in zip(columns, per_stay, strict=True)]
+        for column, (sample, where) in enumerate(zip(samples, measured, strict=True)):
+            sample.add(x[..., column][where], where.sum(axis=1, dtype="int32"), first)
+        first += len(x)
+    return [Measured(*map(np.concatenate, (sample.values, sample.counts))) for sample in samples]
+
+
+class _Sample:
+    """One column's stays whose lot is below a limit, which falls as they become too many."""
+
+    def __init__(self) -> None:
+        self.values: list[np.ndarray] = []
+        self.counts: list[np.ndarray] = []
+        self.lots: list[np.ndarray] = []
+        self.size, self.limit = 0, 1.0
+
+    def add(self, values: np.ndarray, counts: np.ndarray, first_stay: int) -> None:
+        stays = np.flatnonzero(counts)
+        self.values.append(values)
+        self.counts.append(counts[stays])
+        self.lots.append((first_stay + stays) * GOLDEN % 1)
+        self.size += len(values)
+        if self.size > MOST_VALUES or self.limit < 1:
+            self._thin()
+
+    def _thin(self) -> None:
+        values, counts, lots = map(np.concatenate, (self.values, self.counts, self.lots))
+        while counts[lots < self.limit].sum() > MOST_VALUES and self.limit > 2**-30:
+            self.limit /= 2
+        kept = lots < self.limit
+        # The extremes stay, or a rare flag might be taken for a constant.
+        kept[counts.cumsum().searchsorted([values.argmin(), values.argmax()], "right")] = True
+        self.values = [values[kept.repeat(counts)]]
+        self.counts, self.lots = [counts[kept]], [lots[kept]]
 
 
 def has_names(cohort: Cohort) -> bool:

@@ -1,6 +1,7 @@
 """The model that we recommend."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,7 +13,7 @@ from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.models.building import compiled, joined, static_inputs
-from keras_fglstm.models.targets import Target
+from keras_fglstm.models.targets import Target, labels_of, weights_of
 from keras_fglstm.preprocessing.adapted import AdaptedLayer
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
@@ -22,50 +23,76 @@ from keras_fglstm.preprocessing.trends import Clock, Trends
 from keras_fglstm.preprocessing.winsorize import Winsorize
 
 AVERAGED_EPOCHS = 3  # of batches of 64
+MEMORIES = 6  # of `Trends`, in a stay of the median length
 
 
 def recommended(
     x_train: Any,
     static: Any = None,
     *,
-    pairs: int = 2,
+    target: str = "binary",
+    horizons: Sequence[float] | None = None,
+    pairs: int | None = None,
     units: int = 8,
     dropout: float = 0.3,
     sparsity: float = 1.0,
-    learning_rate: float = 2e-3,
+    learning_rate: float | None = None,
 ) -> keras.Model:
-    """Build the model that `train` trains, for a binary outcome, adapted and compiled.
+    """Build the model that `train` trains, adapted and compiled.
 
     It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
-    head, and a sparse network on `Summaries` of each feature. It reads only the past. Call this to
-    change its settings, and pass the result to `train` as `model`, or to `fit`.
+    head, and a sparse network on `Summaries` of each feature. For labels at each step, that one
+    reads `Trends`, and both read the `Clock`. The model reads only the past. Call this to change
+    its settings, and pass the result to `train` as `model`, or to `fit`.
 
     Args:
         x_train: The training `Cohort`, whose schema the model keeps, or its raw series.
         static: The static variables to use: True for the cohort's own, or `(stays, variables)`.
             The model then takes `[x, static]`.
-        pairs: How many of each network. Training time grows in proportion.
+        target: As in `train`. Any but one binary label for each stay needs a cohort with labels.
+        horizons: As in `train`.
+        pairs: How many of each network: by default 2, or 1 for labels at each step. Training time
+            grows in proportion.
         units: The FG-LSTM's units for each feature.
         dropout: The rate on its output.
         sparsity: A factor on the L1 penalties, which already shrink as the cohort grows.
-        learning_rate: AdamW's rate, which `train` lowers from there. In `fit` it is constant, and
-            the weights end as their average over about the last three epochs.
+        learning_rate: AdamW's rate, which `train` lowers from there: by default 0.002, or 0.005 for
+            labels at each step. In `fit` it is constant, and the weights end as their average over
+            about the last three epochs.
 
     Returns:
-        A model from raw input to a risk, `(stays, 1)`, that reports the metric `auroc`.
+        A model from raw input to the outputs that `train` describes. For a binary label for each
+        stay, it reports the metric `auroc`.
 
     Example:
         ```python
         model = models.train(train, model=models.recommended(train, static=True, units=16))
         ```
     """
-    return _build(x_train, static, Target(), pairs, units, dropout, sparsity, learning_rate, True)
+    cohort, goal = cohort_of(x_train), Target()
+    labels = None if cohort is None else cohort.label_rows
+    several = cohort is not None and labels is not None and (cohort.per_step or labels.shape[1] > 1)
+    if several or target != "binary" or horizons is not None:
+        x_train = x_train if cohort is None else cohort
+        labels_of(x_train, "x_train", target)
+        goal = Target.of(target, x_train, weights_of(x_train, target, None, None), horizons)
+    given = {"pairs": pairs, "learning_rate": learning_rate}
+    settings: dict[str, Any] = defaults(goal.per_step) | {
+        name: v for name, v in given.items() if v is not None
+    }
+    settings |= {"units": units, "dropout": dropout, "sparsity": sparsity}
+    return _build(x_train, static, goal, averaged=True, **settings)
+
+
+def defaults(per_step: bool) -> dict[str, Any]:
+    """The settings of `recommended`."""
+    fixed = {n: (recommended.__kwdefaults__ or {})[n] for n in ("units", "dropout", "sparsity")}
+    return {"pairs": 1 if per_step else 2, **fixed, "learning_rate": 5e-3 if per_step else 2e-3}
 
 
 def for_schedule(x_train: Any, static: Any, target: Target, **settings: Any) -> keras.Model:
     """The recommended model for a caller who lowers its learning rate."""
-    defaults = recommended.__kwdefaults__ or {}
-    return _build(x_train, static, target, averaged=False, **defaults | settings)
+    return _build(x_train, static, target, averaged=False, **defaults(target.per_step) | settings)
 
 
 def _build(
@@ -92,7 +119,7 @@ def _build(
     grouped = grouping(trimmed)
     if target.per_step:
         lengths = x_train.lengths
-        trends = _like(grouping, Trends(max(1, np.median(lengths) / K("M", 6))))
+        trends = _like(grouping, Trends(max(1, np.median(lengths) / MEMORIES)))
         table, stays = trends(trimmed), len(lengths)
         context = [Clock(int(lengths.max()))(inputs[0]), *map(_at_each_step, statics)]
     else:
@@ -109,17 +136,7 @@ def _build(
             units, trim.features, output_dropout=dropout, return_sequences=target.per_step
         )(grouped)
         if target.per_step:
-            logits.append(
-                _head([recurrent, *context], target, K("P1", 0.006) * penalty, K("D", 0.2))
-            )
-            logits.append(
-                _head(
-                    [_bent(table) if K("B", 0) else table, *context],
-                    target,
-                    K("P2", 0.006) * penalty,
-                    K("D", 0.2),
-                )
-            )
+            logits += [_head([x, *context], target, 0.002 * penalty, 0) for x in (recurrent, table)]
         else:
             logits.append(_head([joined([recurrent, *statics])], target, 0.006 * penalty, 0.2))
             bent = keras.layers.Dropout(0.1)(_bent(table))
@@ -130,12 +147,6 @@ def _build(
         learning_rate, weight_decay=0.1, use_ema=averaged, ema_momentum=momentum
     )
     return compiled("recommended", inputs, target.last_layer()(logit), optimizer, target)
-
-
-def K(name, default):
-    import os
-
-    return float(os.environ.get("X" + name, default))
 
 
 def _like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
@@ -162,7 +173,7 @@ def _head(parts: list[Tensor], target: Target, penalty: float, dropout: float) -
     """A dense network on the parts side by side. One that has a single step counts at each."""
     sums = [
         keras.layers.Dense(
-            int(K("H", 64)),
+            64,
             use_bias=part is parts[0],
             kernel_initializer=keras.initializers.VarianceScaling(0.25 / len(parts)),
             kernel_regularizer=keras.regularizers.L1(penalty),

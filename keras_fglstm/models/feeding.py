@@ -15,6 +15,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from keras_fglstm.data.batching import told_apart
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.steps import step_numbers
 from keras_fglstm.loop.backend import Tensor, backend
@@ -57,18 +58,17 @@ class AllEpochs(keras.utils.PyDataset):
             ends = step_numbers(self.lengths)[weights > 0] + 1
             self.lengths = np.zeros_like(self.lengths)
             np.maximum.at(self.lengths, stay, ends)
-        sizes, rng = sizes_of(model, self.lengths), np.random.default_rng(seed)
+        sizes = sizes_of(model, self.lengths)
         self.per_epoch = math.ceil(len(train) / batch_size)
         self.strata, count = [], epochs * self.per_epoch
-        for stays, size in _strata(sizes, batch_size):
+        for number, (stays, size) in enumerate(_strata(self.lengths, sizes, batch_size)):
+            rng = np.random.default_rng([seed, number] if number else seed)
             passes = [rng.permutation(stays) for _ in range(math.ceil(count * size / len(stays)))]
             self.strata.append(np.concatenate(passes)[: count * size].reshape(count, size))
         # Only the last stratum, of the longest stays, is padded anew for each batch.
         fixed = [np.full(count, self.lengths[stays].max()) for stays in self.strata[:-1]]
-        self.steps = np.stack([*fixed, sizes[self.strata[-1]].max(axis=1)], axis=1)
-        # On TensorFlow, Keras takes a length that the first two batches share for that of all.
-        if np.ptp(last := self.steps[:, -1]) and last[0] == last[1]:
-            last[0] = min(last[last > last[0]], default=last[0] + 1)
+        last = told_apart(sizes[self.strata[-1]].max(axis=1).tolist())
+        self.steps = np.stack([*fixed, last], axis=1)
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -102,9 +102,9 @@ class AllEpochs(keras.utils.PyDataset):
         model.fit(self, steps_per_epoch=self.per_epoch, callbacks=list(callbacks), **options)
 
 
-def _strata(sizes: np.ndarray, batch_size: int) -> list[tuple[np.ndarray, int]]:
+def _strata(lengths: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[tuple]:
     """The stays of each stratum, and how many are in a batch, for the least work."""
-    order = np.argsort(sizes, kind="stable")
+    order = np.argsort(lengths, kind="stable")
 
     def divided(cuts: tuple[int, ...]) -> list[tuple[np.ndarray, int]]:
         parts = np.split(order, [len(order) * cut // batch_size for cut in cuts])
@@ -113,10 +113,10 @@ def _strata(sizes: np.ndarray, batch_size: int) -> list[tuple[np.ndarray, int]]:
     def work(strata: list[tuple[np.ndarray, int]]) -> float:
         *fixed, (longest, count) = strata
         usual = np.quantile(sizes[longest], count / (count + 1))  # the longest of `count` stays
-        return sum(OVERHEAD + n * sizes[stays[-1]] for stays, n in fixed) + count * usual
+        return sum(OVERHEAD + n * lengths[stays[-1]] for stays, n in fixed) + count * usual
 
     # Devices share a batch out by its rows, which strata do not have in common.
-    divisible = len(sizes) >= 2 * batch_size and not backend.shares_batches()
+    divisible = len(sizes) >= 2 * batch_size and np.ptp(sizes) and not backend.shares_batches()
     cuts = sorted({int(batch_size * cut) for cut in CUTS if divisible} - {0})
     choices = (c for n in range(len(cuts) + 1) for c in itertools.combinations(cuts, n))
     return min(map(divided, choices), key=work)

@@ -9,6 +9,7 @@ from keras_fglstm import _checks
 from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.layers.grud import GRUD
 from keras_fglstm.models.building import compiled, joined, static_inputs
+from keras_fglstm.models.targets import Target
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.percentile import PercentileEmbedding
 
@@ -121,6 +122,14 @@ def paper_model(
     Returns:
         A model from raw input to risks, `(stays, outputs)`, that reports the metric `auroc`.
     """
+    target = Target(outputs=_checks.positive_integer("outputs", outputs))
+    return for_target(name, x_train, static, target, **settings)
+
+
+def for_target(
+    name: str, x_train: Any, static: Any, target: Target, **settings: Any
+) -> keras.Model:
+    """`paper_model`, for any target of a stay."""
     s = dataclasses.replace(paper_settings(name), **settings)
     for field in RATES:
         _checks.rate(field, getattr(s, field))
@@ -152,7 +161,12 @@ def paper_model(
         if name == "grud":
             x = keras.layers.BatchNormalization(momentum=0.9)(x)
         x = keras.layers.Dropout(s.projection_dropout)(keras.layers.ReLU()(x))
-    outputs = _checks.positive_integer("outputs", outputs)
-    risk = keras.layers.Dense(outputs, activation="sigmoid", dtype="float32", name="risk")(x)
+    if target.kind == "binary":
+        risk = keras.layers.Dense(target.outputs, "sigmoid", dtype="float32", name="risk")(x)
+    else:
+        last = keras.layers.Dense(target.outputs, bias_initializer=target.first_logits())
+        risk = target.last_layer()(last(x))
     optimizer = keras.optimizers.Adam if name == "grud" else keras.optimizers.Adagrad
-    return compiled(name, inputs, risk, optimizer(s.learning_rate, global_clipnorm=s.clipnorm))
+    return compiled(
+        name, inputs, risk, optimizer(s.learning_rate, global_clipnorm=s.clipnorm), target
+    )

@@ -73,10 +73,11 @@ def opened(model: Any, compile: bool) -> keras.Model:
     return model
 
 
-def run(model: keras.Model, cohort: Cohort, padded: bool = True) -> Any:
+def run(model: keras.Model, cohort: Cohort, padded: bool = True, checked: bool = True) -> Any:
     """`predict`, for a cohort that has the model's columns.
 
     Unless `padded`, outputs at each step are `(lengths.sum(), outputs)`, as `label_rows` are.
+    If `checked`, an output of NaN is an error.
     """
     if any(getattr(layer, "stateful", False) for layer in all_layers(model)):
         raise ValueError(
@@ -100,7 +101,8 @@ def run(model: keras.Model, cohort: Cohort, padded: bool = True) -> Any:
                 shape = cohort.shape[:2] if padded else (cohort.lengths.sum(),)
             else:
                 stay, place, shape = np.arange(len(stays)), stays, (len(cohort),)
-            _check_result(model, inputs, y, batch.stay_ids[stay])
+            if checked:
+                _check_result(model, inputs, y, batch.stay_ids[stay])
             if i == len(results):
                 results.append(
                     np.full((*shape, *y.shape[1:]), np.nan if y.dtype.kind == "f" else 0, y.dtype)

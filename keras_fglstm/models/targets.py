@@ -74,10 +74,15 @@ class Target:
             if not y.any() or not known.any(axis=0).all():
                 raise ValueError(
                     "Survival needs an event by the last horizon, and follow-up toward each one. "
-                    f"Received: horizons={list(self.horizons)}, with {y.sum(axis=0).tolist()} events "
-                    f"among {(known > 0).sum(axis=0).tolist()} followed. Give them in the labels' unit."
+                    f"Received: horizons={list(self.horizons)}, with {y.sum(0).tolist()} events "
+                    f"among {(known > 0).sum(0).tolist()} followed. Give them in the labels' unit."
                 )
         return np.log((1 + weights @ (y == 1)) / (1 + weights @ (known * (y == 0)))), [1.0]
+
+    def with_classes(self, count: float) -> "Target":
+        """With at least this many classes. The new ones start out as rare as the rarest."""
+        centre = self.centre + (min(self.centre),) * (int(count) - self.outputs)
+        return replace(self, outputs=len(centre), centre=centre)
 
     @property
     def link(self) -> str:

@@ -14,7 +14,7 @@ from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.splitting import check_apart
 from keras_fglstm.models import ensemble
-from keras_fglstm.models.callbacks import EPOCHS, Decay, Progress, Stopping
+from keras_fglstm.models.callbacks import Decay, Progress, Stopping, usual_epochs
 from keras_fglstm.models.continuing import continued
 from keras_fglstm.models.feeding import AllEpochs
 from keras_fglstm.models.targets import Target, labels_of, weighted, weights_of
@@ -31,7 +31,7 @@ def train(
     model: keras.Model | str | PathLike[str] | None = None,
     sample_weight: ArrayLike | None = None,
     class_weight: Mapping[int, float] | str | None = None,
-    epochs: int = EPOCHS,
+    epochs: int | None = None,
     batch_size: int = 64,
     learning_rate: float | None = None,
     absent: Collection[str] = (),
@@ -50,8 +50,8 @@ def train(
             and stops after five epochs without a lower one. Their labels are weighted by
             `class_weight` alone.
         target: "binary" for one or several labels of 0 and 1, "multiclass" for a class number that
-            counts from 0, "regression" for one or several amounts, or "survival" for the two labels
-            of `data.label_time_to_event`.
+            counts from 0, "regression" for one or several amounts, or "survival" for the two
+            labels of `data.label_time_to_event`.
         seed: Fixes the initial weights, the order of the stays and the dropout.
         horizons: For survival, the hours after the prediction by which to give the risk.
         model: A model, or its file, to start from. It is copied, and keeps its statistics. The
@@ -59,9 +59,9 @@ def train(
         sample_weight: A weight for each training stay, or `(stays, steps)`. Only their ratios matter.
         class_weight: A weight for each class, as in `{0: 1, 1: 5}`, or "balanced". Weighted risks
             are no longer calibrated.
-        epochs: The passes over the training stays.
-        batch_size: The stays in a batch, on all devices together. With labels at each step, a
-            batch of long stays has fewer.
+        epochs: The passes over the training stays: by default 15. With labels at each step, a
+            cohort of over 9,000 stays gets fewer, down to 3.
+        batch_size: The stays in a batch, on all devices together.
         learning_rate: The rate at the start. By default it is the model's own, or a quarter of
             that for a model that has been trained before.
         absent: The inputs of `model` that the cohorts lack. They count as never measured.
@@ -71,8 +71,8 @@ def train(
 
     Returns:
         A compiled Keras model from raw input, `x` or `[x, static]`, to `(stays, outputs)` or
-        `(stays, steps, outputs)`: a risk for each label or horizon, a probability for each class, or
-        the amounts. It carries the cohort's schema, and has a constant learning rate for `fit`.
+        `(stays, steps, outputs)`: a risk for each label or horizon, a probability for each class,
+        or the amounts. It carries the cohort's schema, and has a constant learning rate for `fit`.
 
     Example:
         ```python
@@ -81,7 +81,7 @@ def train(
         local = models.train(second_hospital, model=model)
         ```
     """
-    epochs = _checks.positive_integer("epochs", epochs)
+    epochs = None if epochs is None else _checks.positive_integer("epochs", epochs)
     batch_size = _checks.positive_integer("batch_size", batch_size)
     if learning_rate is not None and not learning_rate > 0:
         raise ValueError(f"`learning_rate` must be above 0. Received: {learning_rate=}")
@@ -90,6 +90,7 @@ def train(
         check_validation(train, validation, target)
     train, weights = weighted(train, weights_of(train, target, sample_weight, class_weight))
     goal = Target.of(target, train, weights, horizons)
+    epochs = epochs or usual_epochs(train)
 
     with _seeded(seed):
         if model is None:

@@ -2,46 +2,55 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import keras_tuner
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
-from keras_fglstm import _checks, models
-from keras_fglstm.batches import Batches
+from keras_fglstm import _checks, evaluation
 from keras_fglstm.data import Cohort
-from keras_fglstm.data.splitting import check_apart
-from keras_fglstm.models.callbacks import EPOCHS, Decay
+from keras_fglstm.models.callbacks import Decay, usual_epochs
 from keras_fglstm.models.ensemble import for_schedule
-from keras_fglstm.models.targets import Target
+from keras_fglstm.models.feeding import AllEpochs
+from keras_fglstm.models.paper import for_target
+from keras_fglstm.models.prediction import run
+from keras_fglstm.models.targets import Target, labels_of, weighted, weights_of
+from keras_fglstm.models.training import check_validation
 from keras_fglstm.tuning import spaces
 
-DIVERGED = 0.0  # the score of a trial with no finite predictions; a failure would end the search
+# The score of a trial with no finite predictions. A failure would end the search.
+DIVERGED = {"auroc": 0.0, "r_squared": -1e9}
 
 
 class HyperModel(keras_tuner.HyperModel):
-    """One of `keras_fglstm.models` with its data, for any tuner whose objective is `OBJECTIVE`.
+    """One of `keras_fglstm.models` with its data, for any tuner that is given its `objective`.
 
-    A trial's score is the validation AUROC of its best epoch, averaged over folds and labels.
-    Preprocessing is adapted to the training part of each split alone.
+    A trial's score is the validation AUROC of its best epoch, or for regression its R squared,
+    averaged over folds and over labels, classes or horizons. Preprocessing is adapted to the
+    training part of each split alone.
 
     Args:
         name: "recommended", or one of `models.PAPER_MODELS` or `models.ABLATIONS`.
-        train: Stays with labels of 0 and 1, `(stays,)` or `(stays, labels)`.
+        train: Stays with labels, as for `models.train`. Labels at each step need "recommended".
         validation: Other patients' stays. Without it or `folds`, a stratified fifth of the
             patients in `train` is held out.
         folds: Score by this many stratified folds of the patients in `train`.
+        target: As in `models.train`.
+        horizons: As in `models.train`.
         static: Give the model the static variables, so that it takes `[x, static]`.
         space: "narrow", or "paper" for the ranges of the paper's Table S3.
         settings: Changes to the space. Each is one value, a list of choices, `(low, high)` or
             `(low, high, "log")`. Settings outside the space keep the model's defaults.
         epochs: The most epochs of a trial.
-        patience: The epochs without a better AUROC after which a trial stops.
+        patience: The epochs without a better score after which a trial stops.
         batch_size: The stays in a batch.
         seed: Fixes the split, the initial weights and the order of the batches.
+
+    Attributes:
+        objective: "val_r_squared" for regression, and otherwise `OBJECTIVE`, "val_auroc".
 
     Example:
         ```python
@@ -59,6 +68,8 @@ class HyperModel(keras_tuner.HyperModel):
         validation: Cohort | None = None,
         *,
         folds: int | None = None,
+        target: str = "binary",
+        horizons: Sequence[float] | None = None,
         static: bool = False,
         space: str = "narrow",
         settings: Mapping[str, Any] | None = None,
@@ -68,7 +79,11 @@ class HyperModel(keras_tuner.HyperModel):
         seed: int = 0,
     ) -> None:
         super().__init__(name)
-        self.space = spaces.hyperparameters(name, space, settings or {})
+        labels_of(train, "train", target)
+        self.target, self.horizons = target, _checks.horizons(target, horizons)
+        self.metric = "r_squared" if target == "regression" else "auroc"
+        self.objective = keras_tuner.Objective(f"val_{self.metric}", "max")
+        self.space = spaces.hyperparameters(name, space, settings or {}, train.per_step)
         self.epochs = _checks.positive_integer("epochs", epochs)
         self.patience = _checks.positive_integer("patience", patience)
         self.batch_size = _checks.positive_integer("batch_size", batch_size)
@@ -79,11 +94,16 @@ class HyperModel(keras_tuner.HyperModel):
 
     def _split(self) -> list[tuple[Cohort, ...]]:
         train, validation = self.train, self.validation
-        stratify = _labels("train", train, self.static).shape[1] == 1
-        if self.name == "recommended" and not stratify:
+        stratify = labels_of(train, "train", self.target).shape[1] == 1
+        for role, cohort in {"train": train, "validation": validation}.items():
+            if self.static and cohort is not None and cohort.static is None:
+                raise ValueError(
+                    f"static=True needs static variables. Received: {role}.static=None"
+                )
+        if train.per_step and self.name != "recommended":
             raise ValueError(
-                "The recommended model takes one label for each stay. "
-                f"Received: y.shape={_labels('train', train).shape}"
+                "The paper's models predict once for each stay, and most read ahead. Received: "
+                f'labels at each step for {self.name!r}. Use the model "recommended".'
             )
         if validation is not None and self.folds:
             raise ValueError(
@@ -91,21 +111,25 @@ class HyperModel(keras_tuner.HyperModel):
             )
         splits: list[tuple[Cohort, ...]]
         if validation is not None:
-            _labels("validation", validation, self.static)
-            _check_pair(train, validation, self.static)
+            labels_of(validation, "validation", self.target)
+            _check_columns(train, validation, self.static)
+            check_validation(train, validation, self.target)
             splits = [(train, validation)]
         else:
-            train = train.relabel(np.ravel(train.y)) if stratify else train  # type: ignore[arg-type]
+            if stratify and not train.per_step:
+                train = train[:]
+                train.y = np.ravel(np.asarray(train.y))
             if self.folds:
                 splits = list(train.folds(self.folds, self.seed, stratify))
             else:
                 splits = [train.split(self.seed, (0.8, 0.2), stratify)]
         for split in splits:
             for role, part in zip(("training", "validation"), split, strict=True):
-                if not np.ptp(y := _labels(role, part), axis=0).any():
+                y = labels_of(part, role, self.target)
+                if not (np.fmax.reduce(y) > np.fmin.reduce(y)).any():
                     raise ValueError(
                         f"Both classes are needed, but the {role} stays hold only one. Received: "
-                        f"stays={len(y)}, events={y.sum():g}. Use more stays or fewer folds."
+                        f"stays={len(part)}, events={np.nansum(y):g}. Use more stays or fewer folds."
                     )
         return splits
 
@@ -114,16 +138,21 @@ class HyperModel(keras_tuner.HyperModel):
         hp.merge(self.space, overwrite=False)
         settings = {setting.name: hp[setting.name] for setting in self.space.space}
         train = self.splits[0][0] if train is None else train
-        static, outputs = train.static if self.static else None, _labels("train", train).shape[1]
+        weights = weights_of(train, self.target, None, None)
+        goal = Target.of(self.target, train, weights, self.horizons)
+        if self.target == "multiclass":  # a rare class may be in the validation stays alone
+            goal = goal.with_classes(
+                1 + max(np.nanmax(np.asarray(c.label_rows)) for c in self.splits[0])
+            )
         keras.utils.set_random_seed(self.seed)
         if self.name == "recommended":
-            return for_schedule(train, static, Target(), **settings)
-        return models.paper_model(self.name, Batches(train, 1024), static, outputs, **settings)
+            return for_schedule(train, self.static, goal, **settings)
+        return for_target(self.name, train, self.static, goal, **settings)
 
     def fit(
         self, hp: keras_tuner.HyperParameters, model: keras.Model, **kwargs: Any
     ) -> dict[str, float]:
-        """Train on each split. Returns "val_auroc", and "epochs", the mean best epoch.
+        """Train on each split. Returns the objective, and "epochs", the mean best epoch.
 
         `kwargs` go to `keras.Model.fit`. `model` is the first fold's, so only that fold gets the
         callbacks, among which is the tuner's checkpoint.
@@ -135,7 +164,7 @@ class HyperModel(keras_tuner.HyperModel):
                     self.build(hp, train),
                     kwargs | {"callbacks": [], "initial_epoch": 0},
                 )
-            best = _BestEpoch(validation, self.batch_size, self.static, self.patience)
+            best = _BestEpoch(self, validation)
             try:
                 self._train(model, train, best, **kwargs)
             except RuntimeError as error:  # PyTorch's loss refuses the NaN of a diverged model
@@ -143,10 +172,18 @@ class HyperModel(keras_tuner.HyperModel):
                     raise
                 best.on_train_end()
             if best.weights is None:
-                return {"val_auroc": DIVERGED, "epochs": 0.0}
-            scores.append((best.auroc, best.epochs))
-        auroc, epochs = np.mean(scores, axis=0)
-        return {"val_auroc": float(auroc), "epochs": float(epochs)}
+                return {self.objective.name: DIVERGED[self.metric], "epochs": 0.0}
+            scores.append((best.score, best.epochs))
+        score, epochs = np.mean(scores, axis=0)
+        return {self.objective.name: float(score), "epochs": float(epochs)}
+
+    def score(self, y: np.ndarray, outputs: np.ndarray) -> float:
+        """The objective, from a cohort's `label_rows` and the outputs for them."""
+        if self.target in ("binary", "regression") and y.shape[1] > 1:
+            found = evaluation.evaluate_multilabel(y, outputs, target=self.target, resamples=1)
+            return found["mean"][self.metric].value
+        scores = evaluation.score(y, outputs, target=self.target, horizons=self.horizons or None)
+        return float(np.nanmean([v for name, v in scores.items() if name.startswith(self.metric)]))
 
     def values(self, settings: Mapping[str, Any]) -> keras_tuner.HyperParameters:
         """The space, set to these values."""
@@ -169,10 +206,11 @@ class HyperModel(keras_tuner.HyperModel):
         callbacks: Sequence[keras.callbacks.Callback] = (),
         **kwargs: Any,
     ) -> None:
-        batches = _FullBatches(train, self.batch_size, True, self.static, self.seed)
-        options = {"epochs": self.epochs, "verbose": 0, "shuffle": False} | kwargs
-        schedule = [Decay(EPOCHS)] if self.name == "recommended" else []
-        model.fit(batches, callbacks=[first, *schedule, *callbacks], **options)
+        options = {"epochs": self.epochs} | kwargs
+        train, weights = weighted(train, weights_of(train, self.target, None, None))
+        schedule = [Decay(usual_epochs(train))] if self.name == "recommended" else []
+        batches = AllEpochs(model, train, weights, options["epochs"], self.batch_size, self.seed)
+        batches.fit([first, *schedule, *callbacks], **options)
 
     def identity(self) -> dict[str, Any]:
         """Everything that a trial's score depends on, with the data as a digest."""
@@ -180,42 +218,36 @@ class HyperModel(keras_tuner.HyperModel):
         for part in (self.train, self.validation):
             if part is not None:
                 digest.update(repr((part.shape, part.patient_ids.tolist())).encode())
-                for values in (part.y, part.static if self.static else ()):
+                lengths = part.lengths if part.horizon_hours is None else ()
+                for values in (part.label_rows, part.static if self.static else (), lengths):
                     digest.update(_canonical(values))
                 for chunk in part.chunks():
                     digest.update(_canonical(chunk))
         names = ("name", "folds", "static", "epochs", "patience", "batch_size", "seed")
         space = {setting.name: setting.get_config() for setting in self.space.space}
         fields = {name: getattr(self, name) for name in names} | {"space": space}
+        fields |= {"target": self.target, "horizons": self.horizons}
         return json.loads(json.dumps(fields)) | {"data": digest.hexdigest()}
 
 
-class _FullBatches(Batches):
-    """Leaves out each epoch's last few stays, since a smaller batch would be compiled anew."""
-
-    def __len__(self) -> int:
-        return max(1, len(self.cohort) // self.batch_size)
-
-
 class _BestEpoch(keras.callbacks.Callback):
-    """Early stopping on the exact AUROC. Keras's metric is approximate, and scores NaN too."""
+    """Early stopping on the exact score. Keras's AUROC is approximate, and scores NaN too."""
 
-    def __init__(self, validation: Cohort, batch_size: int, static: bool, patience: int) -> None:
+    def __init__(self, hypermodel: HyperModel, validation: Cohort) -> None:
         super().__init__()
-        self.y, self.patience, stays = _labels("validation", validation), patience, len(validation)
-        filled = validation[np.arange(stays + -stays % batch_size) % stays]
-        self.batches = Batches(filled, batch_size, static=static)
-        self.auroc, self.epochs = -1.0, 0
+        self.hypermodel, self.validation = hypermodel, validation
+        self.score, self.epochs = -math.inf, 0
         self.weights: list[np.ndarray] | None = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        risk = self.model.predict(self.batches, verbose=0)[: len(self.y)]
-        finite, scored = np.isfinite(risk).all(), np.ptp(self.y, axis=0) > 0
-        auroc = roc_auc_score(self.y[:, scored], risk[:, scored]) if finite else DIVERGED
-        logs["val_auroc"] = auroc
-        if finite and auroc > self.auroc:
-            self.auroc, self.epochs, self.weights = auroc, epoch + 1, self.model.get_weights()
-        if not finite or epoch + 1 - self.epochs >= self.patience:
+        tuned, y = self.hypermodel, np.asarray(self.validation.label_rows)
+        outputs = run(self.model, self.validation, padded=False, checked=False)
+        finite = np.isfinite(outputs).all()
+        score = tuned.score(y, outputs) if finite else DIVERGED[tuned.metric]
+        logs[tuned.objective.name] = score
+        if finite and score > self.score:
+            self.score, self.epochs, self.weights = score, epoch + 1, self.model.get_weights()
+        if not finite or epoch + 1 - self.epochs >= tuned.patience:
             self.model.stop_training = True
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -223,33 +255,13 @@ class _BestEpoch(keras.callbacks.Callback):
             self.model.set_weights(self.weights)
 
 
-def _labels(role: str, cohort: Cohort, static: bool = False) -> np.ndarray:
-    """A cohort's checked labels, `(stays, labels)`."""
-    if not isinstance(cohort, Cohort):
-        raise TypeError(
-            f"`{role}` must be a Cohort. Received: {type(cohort).__name__}. "
-            "For arrays, pass Cohort(x, y=y, patient_ids=...)."
-        )
-    if cohort.y is None or not len(cohort):
-        raise ValueError(f"`{role}` needs stays with labels. Received: {cohort!r}, y={cohort.y}")
-    if not (binary := np.isin(cohort.y, (0, 1))).all():
-        raise ValueError(
-            f"The labels of `{role}` must be 0 and 1. Received: y={cohort.y[~binary][0]:g}. "
-            "Recode them, and leave out stays whose outcome is unknown."
-        )
-    if static and cohort.static is None:
-        raise ValueError(f"static=True needs static variables. Received: {role}.static=None")
-    return cohort.y.reshape(len(cohort), -1)
-
-
-def _check_pair(train: Cohort, validation: Cohort, static: bool) -> None:
+def _check_columns(train: Cohort, validation: Cohort, static: bool) -> None:
     for name in ("features", "window_minutes", *(["static_features"] if static else [])):
         if getattr(train, name) != getattr(validation, name):
             raise ValueError(
                 f"`train` and `validation` need the same {name}. "
                 f"Received: {getattr(train, name)} and {getattr(validation, name)}"
             )
-    check_apart(train.patient_ids, validation.patient_ids)
 
 
 def _canonical(values: Any) -> bytes:

@@ -11,7 +11,8 @@ from sklearn import gaussian_process
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 
-from keras_fglstm.tuning.results import Search, Trial
+from keras_fglstm.tuning.hypermodel import DIVERGED
+from keras_fglstm.tuning.results import TITLES, Search, Trial
 
 FAILURES = 3  # errors in a row that end a search, since their cause is unlikely to be a setting
 
@@ -82,7 +83,7 @@ class Oracle(keras_tuner.Oracle):
     def __init__(self, result: Search, trials: int, random_trials: int, verbose: bool) -> None:
         model = result.hypermodel
         super().__init__(
-            model.OBJECTIVE, hyperparameters=model.space.copy(), max_consecutive_failed_trials=-1
+            model.objective, hyperparameters=model.space.copy(), max_consecutive_failed_trials=-1
         )
         self.result, self.wanted, self.random_trials = result, trials, random_trials
         self.verbose, self.prints = 0, verbose  # one line a trial, in place of Keras Tuner's tables
@@ -90,7 +91,8 @@ class Oracle(keras_tuner.Oracle):
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         model, running = self.result.hypermodel, [values for values, _ in self.running.values()]
-        scored = [(trial.settings, trial.auroc or 0.0) for trial in self.result.trials]
+        lost = DIVERGED[model.metric]
+        scored = [(t.settings, lost if t.score is None else t.score) for t in self.result.trials]
         wanted = len(scored) + len(running) < self.wanted and not broken(self.result)
         found = wanted and propose(model.space, scored, running, self.random_trials, model.seed)
         if not found:
@@ -102,17 +104,18 @@ class Oracle(keras_tuner.Oracle):
     def end_trial(self, trial: Any) -> None:
         settings, source = self.running.pop(trial.trial_id)
         (worker,) = (k for k, t in self.ongoing_trials.items() if t.trial_id == trial.trial_id)
-        status, auroc, epochs = "failed", None, 0
+        metric = self.result.hypermodel.metric
+        status, score, epochs = "failed", None, 0
         if trial.status == "COMPLETED":
             last = self.trials[trial.trial_id].metrics.get_last_value
             epochs = round(float(np.mean(last("epochs"))))
-            status, auroc = (
-                ("done", float(np.mean(last("val_auroc")))) if epochs else ("diverged", None)
-            )
-        self.result.trials.append(Trial(settings, status, auroc, epochs, source, worker))
+            status = "done" if epochs else "diverged"
+            score = float(np.mean(last(self.objective.name))) if epochs else None
+        auroc, r_squared = (score, None) if metric == "auroc" else (None, score)
+        self.result.trials.append(Trial(settings, status, auroc, epochs, source, worker, r_squared))
         self.result.save()
         if self.prints:
-            outcome = f"AUROC {auroc:.4f} at epoch {epochs}" if epochs else status
+            outcome = f"{TITLES[metric]} {score:.4f} at epoch {epochs}" if epochs else status
             values = ", ".join(f"{name}={value:g}" for name, value in settings.items())
             print(
                 f"Trial {len(self.result.trials)}/{self.wanted}: {outcome} ({values})", flush=True

@@ -13,7 +13,8 @@ from keras_fglstm._extras import needs
 from keras_fglstm._files import replacing
 from keras_fglstm.tuning.hypermodel import HyperModel
 
-VERSION = 1
+VERSION = 2  # version 1 has no `r_squared`, `target` or `horizons`
+TITLES = {"auroc": "AUROC", "r_squared": "R squared"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Trial:
         epochs: The number of that epoch, from 1.
         proposed_by: "default", "random" or "bayesian".
         worker: The id of the tuner that ran it.
+        r_squared: For regression, the score in place of `auroc`.
     """
 
     settings: dict[str, Any]
@@ -35,6 +37,12 @@ class Trial:
     epochs: int
     proposed_by: str
     worker: str
+    r_squared: float | None = None
+
+    @property
+    def score(self) -> float | None:
+        """What the search maximises: `auroc` or `r_squared`."""
+        return self.r_squared if self.auroc is None else self.auroc
 
 
 class Search:
@@ -53,14 +61,14 @@ class Search:
 
     @property
     def best(self) -> Trial:
-        """The trial with the highest AUROC. Being the highest of many, that is optimistic."""
+        """The trial with the highest score. Being the highest of many, that is optimistic."""
         done = [trial for trial in self.trials if trial.status == "done"]
         if not done:
             raise RuntimeError(
                 f"No trial has a score. Received: {[trial.status for trial in self.trials]}. "
                 "If they diverged, lower the learning rate."
             )
-        return max(done, key=lambda trial: trial.auroc or 0)
+        return max(done, key=lambda trial: trial.score or 0)
 
     def best_model(self) -> keras.Model:
         """Train the best trial's model again, in this process. With folds, on all their stays."""
@@ -80,9 +88,8 @@ class Search:
             if saved["version"] > VERSION:
                 raise ValueError(f"its version is {saved['version']}; upgrade keras-fglstm")
             trials = [Trial(**trial) for trial in saved["trials"]]
-            changed = [
-                key for key, value in self.identity.items() if saved["identity"][key] != value
-            ]
+            before = {"target": "binary", "horizons": []} | saved["identity"]
+            changed = [key for key, value in self.identity.items() if before[key] != value]
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
                 f"The file is no search that this release can read ({error}). "
@@ -99,7 +106,7 @@ class Search:
         return trials
 
     def plot(self) -> Any:
-        """Draw the AUROC by trial and against each searched setting. Returns the figure."""
+        """Draw the score by trial and against each searched setting. Returns the figure."""
         with needs("plot"):
             import matplotlib.pyplot as plt
             from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -111,18 +118,18 @@ class Search:
         figure, axes = plt.subplot_mosaic(
             rows, figsize=(9, 0.6 + 2.2 * len(rows)), sharey=True, layout="constrained"
         )
-        auroc = np.array([trial.auroc for trial in self.trials], float)
+        scores = np.array([trial.score for trial in self.trials], float)
         sources = np.array([trial.proposed_by for trial in self.trials])
-        numbers = np.arange(1, len(auroc) + 1)
-        axes["trial"].step(numbers, np.fmax.accumulate(auroc), "k", where="post", lw=1)
+        numbers = np.arange(1, len(scores) + 1)
+        axes["trial"].step(numbers, np.fmax.accumulate(scores), "k", where="post", lw=1)
         axes["trial"].xaxis.set_major_locator(MaxNLocator(integer=True))
         for name, ax in axes.items():
             x = numbers if name == "trial" else np.array([t.settings[name] for t in self.trials])
             for source, style in {"default": "sC1", "random": "^C7", "bayesian": "oC0"}.items():
                 if (chosen := sources == source).any():
-                    ax.plot(x[chosen], auroc[chosen], style, label=source.capitalize())
-            ax.plot(x[best], auroc[best], "ko", ms=12, mfc="none", label="Best")
-            if (lost := np.isnan(auroc)).any():
+                    ax.plot(x[chosen], scores[chosen], style, label=source.capitalize())
+            ax.plot(x[best], scores[best], "ko", ms=12, mfc="none", label="Best")
+            if (lost := np.isnan(scores)).any():
                 edge, label = ax.get_xaxis_transform(), "Diverged or failed"
                 ax.plot(x[lost], [0.04] * lost.sum(), "xC3", transform=edge, label=label)
             ax.set(xlabel=name, ymargin=0.12)
@@ -136,6 +143,6 @@ class Search:
         figure.legend(
             *axes["trial"].get_legend_handles_labels(), loc="outside lower center", ncols=5
         )
-        figure.supylabel("Validation AUROC", fontsize="medium")
-        figure.suptitle(f"{self.hypermodel.name}: best of {len(auroc)} trials {auroc[best]:.3f}")
+        figure.supylabel(f"Validation {TITLES[self.hypermodel.metric]}", fontsize="medium")
+        figure.suptitle(f"{self.hypermodel.name}: best of {len(scores)} trials {scores[best]:.3f}")
         return figure

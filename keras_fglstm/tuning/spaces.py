@@ -11,6 +11,7 @@ from typing import Any
 import keras_tuner
 
 from keras_fglstm import _checks, models
+from keras_fglstm.models import ensemble
 from keras_fglstm.models.paper import RATES
 
 NAMES = ("recommended", *models.PAPER_MODELS, *models.ABLATIONS)
@@ -63,7 +64,7 @@ def _narrow(name: str) -> dict[str, Any]:
 
 
 def hyperparameters(
-    name: str, space: str, settings: Mapping[str, Any]
+    name: str, space: str, settings: Mapping[str, Any], per_step: bool = False
 ) -> keras_tuner.HyperParameters:
     """A named space, changed by `settings`. Each default is the model's own, or the nearest."""
     if name not in NAMES:
@@ -76,7 +77,7 @@ def hyperparameters(
     if name != "recommended":
         defaults = dataclasses.asdict(models.paper_settings(name))
     elif space == "narrow":
-        defaults = dict(models.recommended.__kwdefaults__ or {})
+        defaults = ensemble.defaults(per_step)
     else:
         raise ValueError(f"The paper has no ranges for {name!r}. Received: space={space!r}")
     ranges = _narrow(name) if space == "narrow" else _paper(name)

@@ -34,7 +34,7 @@ def search(
     verbose: bool = True,
     **options: Any,
 ) -> Search | None:
-    """Find a model's best settings by Gaussian-process Bayesian search on validation AUROC.
+    """Find a model's best settings by Gaussian-process Bayesian search on a validation score.
 
     The first trial takes the model's defaults. A trial that diverges or crashes is recorded, and
     the search goes on. With Keras Tuner's `KERASTUNER_*` variables set, this process is a chief
@@ -51,8 +51,8 @@ def search(
         isolate: Train in a child process with a copy of the data, which keeps memory flat. Pass
             False under a distribution strategy, or if this process already holds the GPU.
         verbose: Print a line for each trial.
-        **options: `folds`, `static`, `space`, `settings`, `epochs`, `patience`, `batch_size` and
-            `seed`, as for `HyperModel`.
+        **options: `folds`, `target`, `horizons`, `static`, `space`, `settings`, `epochs`,
+            `patience`, `batch_size` and `seed`, as for `HyperModel`.
 
     Returns:
         The trials, with `best`, `best_model()` and `plot()`. A worker returns None.

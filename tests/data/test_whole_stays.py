@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_fglstm.data import Cohort, simulate, storage, summarize
-from keras_fglstm.data.batching import by_length, padded_steps
+from keras_fglstm.data.batching import padded_steps
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.profile import columns_of, schema_of
 from keras_fglstm.schema import Schema
@@ -171,7 +171,7 @@ SMALL_HEAP = """
 import re, resource, sys
 from dataclasses import replace
 import numpy as np
-from keras_fglstm.data import Cohort, batching, matching, profile
+from keras_fglstm.data import Cohort, matching, profile
 
 used = 1024 * int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1])
 resource.setrlimit(resource.RLIMIT_DATA, (used + 100_000_000,) * 2)
@@ -179,7 +179,7 @@ stays = Cohort(np.arange(100_000, dtype="f").reshape(10, 100, 100), [f"f{i}" for
 stays[np.arange(4000) % 10].save(sys.argv[1])  # 160 MB, with nothing missing
 cohort = Cohort.load(sys.argv[1])
 cohort = matching.Matcher(replace(profile.columns_of(stays), features=stays.features[::-1]))(cohort)
-for rows in batching.by_length(cohort.lengths, 64, np.random.default_rng(0)):
+for rows in np.split(np.random.default_rng(0).permutation(4000), 50):
     assert (cohort[rows].x == stays.x[rows % 10, :, ::-1]).all()
 try:
     cohort.x
@@ -199,18 +199,6 @@ def test_there_are_few_padded_sizes_and_they_waste_little():
     sizes = {length: padded_steps(length) for length in range(17, 257)}
     assert len(set(sizes.values())) == 8
     assert all(length <= size < 1.5 * length for length, size in sizes.items())
-
-
-def test_a_pass_has_each_stay_once_beside_others_of_like_length():
-    rng = np.random.default_rng(0)
-    lengths = rng.lognormal(3.5, 0.8, 3000).astype(int) + 1
-    first, second = (by_length(lengths, 64, rng) for _ in range(2))
-    assert sorted(np.concatenate(first)) == list(range(3000))
-    assert sorted(map(len, first)) == [56] + [64] * 46
-    sizes = [padded_steps(lengths[rows].max()) for rows in first]
-    assert 64 * sum(sizes) < 1.6 * lengths.sum()
-    assert sizes != sorted(sizes)
-    assert not {*map(frozenset, first)} & {*map(frozenset, second)}
 
 
 def test_simulated_whole_stays_warn_before_their_onset():

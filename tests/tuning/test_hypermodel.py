@@ -1,11 +1,12 @@
 import keras_tuner
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import r2_score, roc_auc_score
 
 from keras_fglstm import FGLSTM, FeatureGrouping, models
-from keras_fglstm.data import Cohort
-from keras_fglstm.tuning import HyperModel, spaces
+from keras_fglstm.data import Cohort, label_event, label_time_to_event, simulate
+from keras_fglstm.models import ensemble
+from keras_fglstm.tuning import HyperModel, search, spaces
 
 
 def ranges(name, space):
@@ -43,7 +44,7 @@ def test_every_model_is_built_with_the_trials_values(name, cohort):
 
 
 def test_the_recommended_model_has_a_space_around_its_defaults(cohort):
-    hypermodel, defaults = HyperModel("recommended", cohort), models.recommended.__kwdefaults__
+    hypermodel, defaults = HyperModel("recommended", cohort), ensemble.defaults(False)
     assert all(
         low < defaults[k] < high for k, (low, high) in ranges("recommended", "narrow").items()
     )
@@ -76,7 +77,7 @@ def test_folds_are_stratified_by_patient_and_adapted_apart(cohort, monkeypatch):
     def train(model, part, best, **_):
         (grouping,) = (layer for layer in model.layers if isinstance(layer, FeatureGrouping))
         np.testing.assert_allclose(grouping.median, np.nanmedian(part.x, (0, 1)), rtol=1e-6)
-        (best.auroc, best.epochs), best.weights = next(scores), []
+        (best.score, best.epochs), best.weights = next(scores), []
 
     for part, validation in hypermodel.splits:
         assert not set(part.patient_ids) & set(validation.patient_ids)
@@ -108,7 +109,7 @@ def test_several_labels_are_averaged_and_training_stops_early(cohort):
         (lambda c: {"name": "lstm"}, "must be one of"),
         (lambda c: {"space": "wide"}, "'narrow' or 'paper'"),
         (lambda c: {"name": "recommended", "space": "paper"}, "no ranges"),
-        (lambda c: {"name": "recommended", "train": c.relabel(c.static[:, 1:])}, "one label"),
+        (lambda c: {"train": label_event(c, np.where(c.y, 40, np.nan), 6)}, "once for each stay"),
         (lambda c: {"settings": {"unit": 3}}, r"Received: \['unit'\]"),
         (lambda c: {"settings": {"units": (8, 4)}}, r"units=\(8, 4\)"),
         (lambda c: {"settings": {"units": (4, 8, 16)}}, "a list of choices"),
@@ -129,3 +130,45 @@ def test_several_labels_are_averaged_and_training_stops_early(cohort):
 def test_bad_input_is_named(cohort, change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         HyperModel(**{"name": "fglstm", "train": cohort} | change(cohort))
+
+
+def test_labels_at_each_step_are_tuned_by_patient_on_their_known_steps():
+    cohort = simulate(150, steps=12, features=2, per_step=True)
+    result = search("recommended", cohort, trials=1, epochs=2, isolate=False, verbose=False)
+    train, validation = result.hypermodel.splits[0]
+    assert not set(train.patient_ids) & set(validation.patient_ids)
+    risk, known = models.predict(result.best_model(), validation), ~np.isnan(validation.y)
+    assert result.best.auroc == pytest.approx(roc_auc_score(validation.y[known], risk[known]))
+
+
+def test_regression_is_tuned_on_r_squared_and_its_search_is_not_resumed_as_another(
+    cohort, tmp_path
+):
+    options = {"trials": 1, "epochs": 2, "isolate": False, "verbose": False, "directory": tmp_path}
+    options["settings"] = {"units": 2, "projection": 0}
+    result = search("fglstm", cohort, target="regression", **options)
+    validation = result.hypermodel.splits[0][1]
+    wanted = r2_score(validation.y, models.predict(result.best_model(), validation))
+    assert (result.best.auroc, result.best.score) == (None, pytest.approx(wanted, abs=1e-5))
+    assert search("fglstm", cohort, target="regression", **options).trials == result.trials
+    with pytest.raises(ValueError, match="other target"):
+        search("fglstm", cohort, **options)
+
+
+@pytest.mark.parametrize("target", ["multiclass", "survival"])
+def test_classes_and_horizons_are_scored_by_their_mean_auroc(cohort, target):
+    classes = cohort.y + (cohort.static[:, 0] > 64)
+    labelled, options = cohort.relabel(classes), {}
+    if target == "survival":
+        labelled = label_time_to_event(cohort, cohort.horizon_hours + 1 + classes, np.nan)
+        options = {"horizons": [1.5, 2.5]}
+    settings = {"units": 2, "projection": 0}
+    hypermodel = HyperModel(
+        "fglstm", labelled, target=target, settings=settings, epochs=1, **options
+    )
+    model = hypermodel.build(hp := keras_tuner.HyperParameters())
+    found, validation = hypermodel.fit(hp, model)["val_auroc"], hypermodel.splits[0][1]
+    y, risk = validation.label_rows[:, :1], models.predict(model, validation)
+    assert found == pytest.approx(
+        roc_auc_score(y < [1.5, 2.5] if options else y == [0, 1, 2], risk)
+    )
