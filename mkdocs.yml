@@ -15,7 +15,7 @@ plugins:
             show_root_full_path: false
             show_source: false
             show_bases: false
-            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end|lists|takes|missing_codes|traits|origin|check_origin|filling|reads_times|advance|visible|flaws|zero_if_summed|enable_lora|.*_own_variables|needs_mask|rank|clip)$"]
+            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end|lists|takes|missing_codes|traits|origin|meet|guards_history|filling|reads_times|advance|visible|flaws|zero_if_summed|enable_lora|.*_own_variables|needs_mask|rank|clip)$"]
             separate_signature: true
             merge_init_into_class: true
             docstring_section_style: list
@@ -35,6 +35,7 @@ nav:
       - A first model: tutorials/first-model.md
       - Your own tables: tutorials/tables.md
       - Hospital exports: tutorials/exports.md
+      - Early warning: tutorials/early-warning.md
       - Handing a model over: tutorials/hand-over.md
       - MIMIC-III: tutorials/mimic3.md
       - Tuning: tutorials/tuning.md
@@ -49,6 +50,8 @@ nav:
       - Data: data.md
       - How tables are read: reading-tables.md
       - Evaluation: evaluation.md
+      - Alarms: alarms.md
+      - A ward: ward.md
       - Attribution: explaining.md
       - Several machines: several-machines.md
   - Figures:

@@ -11,7 +11,7 @@ PAGES = [
     *(page for page in sorted(ROOT.glob("docs/tutorials/*.md")) if page.stem != "mimic3"),
     *(
         ROOT / "docs" / f"{name}.md"
-        for name in ("index", "leaks", "migrating", "sizes", "training")
+        for name in ("index", "leaks", "migrating", "sizes", "training", "alarms", "ward")
     ),
 ]
 

@@ -56,7 +56,7 @@ def train(
         horizons: For survival, the hours after the prediction by which to give the risk.
         model: A model, or its file, to start from. It is copied, and keeps its statistics. The
             cohorts are matched to it by name, as in `predict`.
-        sample_weight: A weight for each training stay, or `(stays, steps)`. Only their ratios matter.
+        sample_weight: A weight for each training stay, or `(stays, steps)`. Only ratios matter.
         class_weight: A weight for each class, as in `{0: 1, 1: 5}`, or "balanced". Weighted risks
             are no longer calibrated.
         epochs: The passes over the training stays: by default 15. With labels at each step, a

@@ -129,7 +129,7 @@ class HyperModel(keras_tuner.HyperModel):
                 if not (np.fmax.reduce(y) > np.fmin.reduce(y)).any():
                     raise ValueError(
                         f"Both classes are needed, but the {role} stays hold only one. Received: "
-                        f"stays={len(part)}, events={np.nansum(y):g}. Use more stays or fewer folds."
+                        f"{len(part)} stays, {np.nansum(y):g} events. Use more, or fewer folds."
                     )
         return splits
 

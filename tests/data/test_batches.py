@@ -70,10 +70,10 @@ def test_the_hourly_eicu_tables_reach_a_trained_model(data_dir, monkeypatch):
 def test_whole_stays_are_padded_to_their_batch():
     lengths = np.repeat([3, 20, 100], 4)
     cohort = Cohort([np.full((n, 1), n) for n in lengths], y=[np.full(n, n) for n in lengths])
-    batches = Batches(cohort, 4, shuffle=True)
-    assert sorted(batches[i][0].shape[1] for i in range(3)) == [8, 24, 128]
-    for i in range(3):
-        assert_array_equal(*batches[i])
+    batches = Batches(cohort, 2, shuffle=True)
+    for x, y in (batches[i] for i in range(1, 6)):
+        assert x.shape[1] == {3: 8, 20: 24, 100: 128}[np.nanmax(x)]
+        assert_array_equal(x, y)
     assert Batches(cohort.relabel(lengths), 4)[0][0].shape == (4, 8, 1)
     uneven = Cohort([np.zeros((n, 10)) for n in [1] * 1000 + [100_000]])
     with pytest.raises(ValueError, match="shuffle=True"):

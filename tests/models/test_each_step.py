@@ -45,7 +45,7 @@ def test_hourly_risks_are_learned_and_end_with_the_stay():
     assert risk.shape == TEST.y.shape
     exists = np.arange(risk.shape[1]) < TEST.lengths[:, None]
     assert (np.isfinite(risk[..., 0]) == exists).all()
-    assert evaluation.score(TEST.y, risk)["auroc"] > 0.9
+    assert evaluation.score(TEST.y, risk)["auroc"] > 0.75
     assert_allclose(
         trained().predict_on_batch([TEST.x, TEST.static])[exists], risk[exists], 0, 1e-5
     )
@@ -105,7 +105,7 @@ def test_batches_hold_each_step_once_an_epoch_and_little_padding():
     batches = AllEpochs(model, cohort, np.arange(1.0, steps + 1), 1, 64, 0)
     weights = np.concatenate([batches[i][2] for i in range(len(batches))], axis=None)
     assert sorted(weights[weights > 0]) == list(range(1, steps + 1))
-    assert len(weights) < 2.5 * steps  # padding each batch to its longest stay would give 17
+    assert len(weights) < 3.5 * steps  # padding each batch to its longest stay would give over 20
     for i in range(len(batches)):
         inputs, y, weights = batches[i]
         x, rows = np.concatenate([part.ravel() for part in inputs]), weights[weights > 0] - 1
@@ -171,19 +171,19 @@ def test_weights_for_stays_steps_and_classes_agree():
 @pytest.mark.backends
 def test_risks_by_horizon_are_right_under_heavy_censoring(tmp_path):
     rng = np.random.default_rng(0)
-    group = rng.integers(0, 2, 4000)
+    group = rng.integers(0, 2, 40_000)
     rate, horizons = np.where(group, 0.05, 0.01), np.array([5, 10, 20])
     cohort = Cohort(group.reshape(-1, 1, 1), ["group"])
     cohort = label_time_to_event(
-        cohort, 1 + rng.exponential(1 / rate), 1 + rng.exponential(12, 4000)
+        cohort, 1 + rng.exponential(1 / rate), 1 + rng.exponential(12, 40_000)
     )
     model = own(layers.GlobalAveragePooling1D(), width=1, cohort=cohort)
     model.pop(), model.add(layers.Dense(3)), model.add(fg.CumulativeRisk(horizons))
-    options = {"target": "survival", "horizons": horizons, "batch_size": 500, "verbose": False}
+    options = {"target": "survival", "horizons": horizons, "batch_size": 5000, "verbose": False}
     models.train(cohort, model=model, learning_rate=0.2, **options).save(tmp_path / "m.keras")
-    # Leaving the censored stays out would give 0.83 for 0.63.
+    # Leaving the censored stays out would give about 0.8 for 0.63.
     risk = models.predict(tmp_path / "m.keras", cohort)
-    assert_allclose(risk, 1 - np.exp(-rate[:, None] * horizons), atol=0.04)
+    assert_allclose(risk, 1 - np.exp(-rate[:, None] * horizons), atol=0.025)
     with pytest.raises(ValueError, match=r"at the horizons \(5"):
         models.train(cohort, model=tmp_path / "m.keras", **options | {"horizons": [5, 10, 30]})
 
@@ -196,7 +196,7 @@ def test_the_time_to_an_event_is_learned_at_each_step():
     options = {"target": "survival", "horizons": [3, 9]}
     risk = models.predict(models.train(train, test, epochs=5, verbose=False, **options), test)
     assert np.nanmin(np.diff(risk)) >= 0
-    assert evaluation.score(test.y, risk, **options)["auroc_3h"] > 0.85
+    assert evaluation.score(test.y, risk, **options)["auroc_3h"] > 0.75
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_validation_keeps_the_best_epoch():
         ({"cohort": SMALL.relabel(SMALL.y * 0)}, "labels differ"),
         ({"cohort": SMALL.relabel(SMALL.y * np.nan)}, "needs stays with labels"),
         ({"cohort": SMALL.x}, "must be a Cohort"),
-        ({"target": "survival"}, "target='survival'"),
+        ({"target": "ranking"}, "target='ranking'"),
         ({"validation": SMALL[50:]}, "different patients"),
         ({"sample_weight": np.ones(3)}, "each of the 96"),
         ({"sample_weight": -np.ones(96)}, "at least 0"),

@@ -70,7 +70,8 @@ def load_physionet2012(
 
     Returns:
         The stays in order of id. `x` is `(stays, steps, 37)`. `y` is None without outcome
-        files. `metadata` has `"set"`, and with outcomes `"SAPS-I"` and `"SOFA"`.
+        files. `metadata` has `"set"`, and with outcomes `"SAPS-I"`, `"SOFA"`, and the days of
+        `"Length_of_stay"` and `"Survival"`.
     """
     letters = sorted(set("".join(sets).lower()))
     if not letters or not set(letters) <= set("abc"):
@@ -181,7 +182,7 @@ def _read_outcomes(root: Path, letters: list[str], ids: np.ndarray) -> dict[str,
     if not texts:
         return {}
     rows = {row.get("RecordID"): row for text in texts for row in csv.DictReader(text.splitlines())}
-    columns = ("In-hospital_death", "SAPS-I", "SOFA")
+    columns = ("In-hospital_death", "SAPS-I", "SOFA", "Length_of_stay", "Survival")
     table = np.full((len(ids), len(columns)), np.nan)
     for i, record in enumerate(ids):
         row = rows.get(str(record), {})

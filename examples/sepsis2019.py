@@ -1,0 +1,174 @@
+"""Warn of sepsis at every hour, on Challenge 2019, beside boosted trees and the hour alone.
+
+python examples/sepsis2019.py --data DIR               # five folds of the .psv files in DIR
+python examples/sepsis2019.py --data DIR --test OTHER  # train on DIR, and predict OTHER
+
+Every model learns the hours in which an alarm gains the challenge's utility. It rings where the
+expected gain is above 0, which is worked out from the training stays alone.
+"""
+
+import argparse
+import csv
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+from keras import ops
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from keras_fglstm import Trends, evaluation, models
+from keras_fglstm.data import Cohort, Table, load_events
+
+LABEL, HOUR = "SepsisLabel", "ICULOS"
+STATIC = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
+NAMES = ["best", "boosting", "hour"]
+
+
+def files_in(folder: Path) -> list[Path]:
+    if not (files := sorted(folder.rglob("*.psv"))):
+        raise SystemExit(f"The challenge's files end in .psv. Received: none in {folder}.")
+    return files
+
+
+def load(folder: Path, like: Cohort | None = None) -> Cohort:
+    files = files_in(folder)
+    labelled = like is None or LABEL in files[0].read_text().partition("\n")[0]
+    table = Table(files, filename="stay", time_unit="hours")
+    options = {"label": LABEL, "per_step": True} if labelled else {}
+    options |= {"window_minutes": 60, "horizon_hours": None, "static": STATIC, "like": like}
+    return load_events(table, "stay", HOUR, **options)
+
+
+def onsets(cohort: Cohort) -> np.ndarray:
+    """The hour of each stay's sepsis, or NaN. The label turns 1 six hours before it."""
+    septic = cohort.y[..., 0] == 1
+    return np.where(septic.any(axis=1), septic.argmax(axis=1) + 6, np.nan)
+
+
+def gains(cohort: Cohort) -> np.ndarray:
+    """What an alarm scores at each hour, less what silence scores. NaN where there is no row."""
+    since = np.arange(cohort.shape[1]) - onsets(cohort)[:, None]
+    early, late = np.maximum((since + 12) / 6, -0.05), (3 - since) / 9 + 2 * (since + 6) / 9
+    gain = np.select([np.isnan(since), since <= -6, since <= 3], [-0.05, early, late])
+    return np.where(np.isnan(cohort.y), np.nan, gain[..., None])
+
+
+def boosted(train: Cohort, test: Cohort, gain: np.ndarray, hour_alone: bool) -> np.ndarray:
+    """Regress the gain with trees, on what the network's dense part reads and on recent changes."""
+    trends = Trends()
+    trends.adapt(train)
+
+    def table(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
+        stay, hour = np.nonzero(rows)
+        if hour_alone:
+            return hour[:, None]
+        width = cohort.shape[2]
+        x = np.empty((len(stay), 8 * width + 1 + len(STATIC)))
+        for first in range(0, len(cohort), 64):
+            at = slice(*stay.searchsorted([first, first + 64]))
+            past = trends(cohort[first : first + 64].x)
+            past = ops.convert_to_numpy(past)[stay[at] - first, hour[at]]
+            change = past[:, :width] - past[:, width : 2 * width]
+            x[at] = np.column_stack([past, change, hour[at], cohort.static[stay[at]]])
+        return x
+
+    known, exists = ~np.isnan(gain[..., 0]), np.arange(test.shape[1]) < test.lengths[:, None]
+    trees = HistGradientBoostingRegressor(
+        learning_rate=0.03,
+        max_iter=300,
+        max_depth=5,
+        min_samples_leaf=400,
+        max_features=0.2,
+        max_bins=255 if hour_alone else 63,
+        early_stopping=False,  # its own split would put one patient's hours on both sides
+        random_state=0,
+    ).fit(table(train, known), gain[known, 0])
+    expected = np.full((*exists.shape, 1), np.nan)
+    expected[exists, 0] = trees.predict(table(test, exists))
+    return expected
+
+
+def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) -> tuple:
+    """The risk that an alarm gains, at each hour of `test`, and the risk that breaks even."""
+    gain = gains(train)
+    win, loss = gain[gain > 0].mean(), gain[gain <= 0].mean()
+    if name == "best":
+        train = train.relabel(np.where(np.isnan(gain), np.nan, gain > 0), ["sepsis is near"])
+        model = models.train(train, seed=args.seed, epochs=args.epochs)
+        model.save(args.out / "model.keras")
+        # The challenge states one unit for each variable, so any shift is the hospital's own.
+        risk = models.predict(model, test, accept_shift=True)
+    else:
+        risk = ((boosted(train, test, gain, name == "hour") - loss) / (win - loss)).clip(0, 1)
+    return risk, -loss / (win - loss)
+
+
+def write_predictions(path: Path, folder: Path, test: Cohort, risk: np.ndarray, alarm: np.ndarray):
+    """One line for each row of the files, which need not start at the first hour."""
+    position = {str(stay): i for i, stay in enumerate(test.stay_ids)}
+    with path.open("w", newline="") as output:
+        writer = csv.writer(output)
+        writer.writerow(["stay", "hour", "risk", "alarm"])
+        for file in files_in(folder):
+            for row in csv.DictReader(file.read_text().splitlines(), delimiter="|"):
+                at = position[file.stem], int(float(row[HOUR])), 0
+                writer.writerow([file.stem, at[1], f"{risk[at]:.6g}", int(alarm[at])])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--data", type=Path, required=True, help="the files to train on")
+    parser.add_argument("--test", type=Path, help="the files to predict; they need no labels")
+    parser.add_argument("--out", type=Path, default=Path("out/sepsis2019"))
+    parser.add_argument("--model", nargs="+", choices=NAMES, help="by default all; best for --test")
+    parser.add_argument("--epochs", type=int, help="by default, those of models.train")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    data = load(args.data)
+    test = load(args.test, like=data) if args.test else data
+    fold = np.zeros(len(test), int) if args.test else np.arange(len(test)) % 5
+    names = args.model or (NAMES[:1] if args.test else NAMES)
+    risks = {name: np.full((*test.shape[:2], 1), np.nan) for name in names}
+    thresholds = {name: np.zeros(len(test)) for name in names}
+    for name in names:
+        for k in np.unique(fold):
+            start, train = time.perf_counter(), data if args.test else data[fold != k]
+            risk, thresholds[name][fold == k] = predict(name, train, test[fold == k], args)
+            risks[name][fold == k, : risk.shape[1]] = risk
+            print(f"{name}, fold {k}: {time.perf_counter() - start:.0f} s", flush=True)
+    risk, threshold = risks[names[0]], thresholds[names[0]][:, None, None]
+    write_predictions(
+        args.out / "predictions.csv", args.test or args.data, test, risk, risk >= threshold
+    )
+    print(f"Wrote predictions.csv to {args.out}")
+    if not test.per_step:
+        return
+
+    gain = gains(test)
+    found = evaluation.write_report(
+        args.out / "report.html",
+        np.where(np.isnan(gain), np.nan, gain > 0),
+        risks,
+        alarms={"onset": onsets(test), "threshold": thresholds, "gain": gain}
+        | {"window_minutes": 60, "silence_hours": 6},
+        title="Challenge 2019: sepsis within 12 hours, or begun in the last three",
+    )
+    utility = found["alarms"][names[0]]["utility"].value
+    (args.out / "results.json").write_text(json.dumps({"utility": utility} | found, indent=2))
+    print("| Model | Utility | AUROC of SepsisLabel | Events caught | False alarms a day |")
+    print("|---|---|---|---|---|")
+    for name, alarms in found["alarms"].items():
+        auroc = evaluation.evaluate(test.y, risks[name])["auroc"]
+        print(
+            f"| {name} | {alarms['utility']} | {auroc} | {alarms['events_caught']} "
+            f"| {alarms['false_alarms_per_day']} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
