@@ -7,7 +7,7 @@ import pytest
 from keras import layers, ops
 
 import keras_fglstm as fg
-from keras_fglstm.data import simulate
+from keras_fglstm.data import Cohort, simulate
 from keras_fglstm.models import paper_model, recommended
 from keras_fglstm.streaming import Stream
 
@@ -178,6 +178,18 @@ def test_patients_come_and_go_independently(model, stream):
         stream.discharge([names[i] for i in np.flatnonzero(taken == STEPS)])
         taken %= STEPS
     assert {state.shape for state in stream.state.values()} == {(1 + 3 * 3 + 2 * 6 + 1,)}
+
+
+def test_a_cohort_that_goes_past_the_training_horizon_is_refused():
+    early = Cohort(COHORT.x[:, :3], COHORT.features)
+    late = Cohort(X, COHORT.features)
+    first = [keras.Input((None, 3)), adapted(fg.FeatureGrouping(), early)]
+    once = keras.Sequential([*first, layers.GlobalMaxPooling1D()])
+    with pytest.raises(ValueError, match="first 3 hours"):
+        Stream(once).update(late)
+    np.testing.assert_allclose(Stream(once, accept_shift=True).update(late), once(X), atol=1e-6)
+    each_step = keras.Sequential(first)
+    np.testing.assert_allclose(Stream(each_step).update(late), each_step(X)[:, -1], atol=1e-6)
 
 
 def test_more_patients_than_one_batch_and_none(model, stream):

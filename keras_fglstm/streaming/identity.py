@@ -1,8 +1,9 @@
-"""What a saved stream records of its model, so that no other model can go on from it."""
+"""What a saved stream or ward records of its model, so that no other model can go on from it."""
 
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any
 
 import keras
@@ -10,9 +11,33 @@ import numpy as np
 from keras import tree
 
 from keras_fglstm.graph.walk import Graph, Node, is_symbolic
+from keras_fglstm.streaming.plan import Plan
 
 # These differ between two copies of one model, or cannot change what it has learned.
 IGNORED = ("name", "trainable", "shared_object_id")
+
+
+def record(plan: Plan) -> dict[str, Any]:
+    """The entries of a file's header that describe the model, which must not have trained since."""
+    return {
+        "weights": weights_digest(plan.weights),
+        "layout": plan.layout,
+        "settings": settings(plan.graph),
+    }
+
+
+def check(saved: Mapping[str, Any], now: Mapping[str, Any], path: str | PathLike[str]) -> None:
+    """Refuse a file whose header has another model's `record`."""
+    if saved["weights"] != now["weights"] or saved["layout"] != now["layout"]:
+        changed: str | None = "weights or layers"
+    else:
+        changed = difference(saved.get("settings", now["settings"]), now["settings"])
+    if changed:
+        raise ValueError(
+            "A saved state belongs to the model that made it. Received: a model with other "
+            f"{changed} than {str(path)!r} had. Load that model, or start anew and replay each "
+            "patient's stay."
+        )
 
 
 def weights_digest(weights: Sequence[np.ndarray]) -> str:

@@ -16,10 +16,13 @@ import numpy as np
 from keras import ops, tree
 
 from keras_fglstm.graph.asking import needs_stay_alone, traits_of
+from keras_fglstm.graph.inputs import filled
 from keras_fglstm.graph.keras_layers import time_index
 from keras_fglstm.graph.walk import Graph, Node, substitute
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.traits import Stepper
+
+SIZES = (1, 8, 64)  # each batch size is compiled once, so a ward's changing census shares a few
 
 
 class StandIn(keras.layers.Layer):
@@ -120,11 +123,20 @@ class Plan:
 
     def __call__(self, arrays: list[np.ndarray], state: np.ndarray) -> tuple[list, np.ndarray]:
         """The flat outputs and the new `(stays, size)` state, after one step of each input."""
+        results = []
+        for start in range(0, max(len(state), 1), SIZES[-1]):
+            count = min(len(state) - start, SIZES[-1])
+            size = next(size for size in SIZES if size >= count)
+            batch = [filled(array[start : start + count], size, 0) for array in (*arrays, state)]
+            results.append([array[:count] for array in self._batch(batch[:-1], batch[-1])])
+        *outputs, state = (np.concatenate(parts) for parts in zip(*results, strict=True))
+        return outputs, state
+
+    def _batch(self, arrays: list[np.ndarray], state: np.ndarray) -> list[np.ndarray]:
         tensors = tuple(arrays), state
         if not backend.compiles:
             tensors = tree.map_structure(ops.convert_to_tensor, tensors)
-        *outputs, state = map(ops.convert_to_numpy, self._run(None, *tensors))
-        return outputs, state
+        return [*map(ops.convert_to_numpy, self._run(None, *tensors))]
 
     def _step(self, rows: tuple, state: Tensor) -> list[Tensor]:
         inputs = [

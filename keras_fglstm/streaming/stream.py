@@ -1,31 +1,27 @@
 """The patients of a stream, and their saved form."""
 
-import json
 import numbers
 import threading
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 from keras import tree
 
-from keras_fglstm._files import replacing
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
+from keras_fglstm.data.profile import has_names
 from keras_fglstm.graph.inputs import Inputs, arrays_of
+from keras_fglstm.models.prediction import check_horizon
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming import identity, rows
 from keras_fglstm.streaming.plan import Plan
+from keras_fglstm.streaming.saving import Format
 
-FORMAT = "keras-fglstm stream"
-VERSION = 2  # version 1 has no `settings` in its header
-SIZES = (1, 8, 64)  # each batch size is compiled once, so a ward's changing census shares a few
+FORMAT = Format("Stream", 2)  # version 1 has no `settings` in its header
 
 Id = int | str
 
@@ -51,7 +47,7 @@ class Stream:
             `(stays, steps, features)` are series, and those of `(stays, variables)` are static.
         absent: The model's inputs that named rows lack. They count as never measured.
         accept_shift: The inputs whose values may lie far outside the training range, or True for
-            all.
+            all, and for a cohort's measurements after the training horizon too.
 
     Attributes:
         state: Each patient's id, and the one float32 vector that stands for their history.
@@ -78,7 +74,8 @@ class Stream:
         self._plan = Plan(model)
         self._inputs = Inputs(self._plan.graph)
         self._matcher = Matcher(Schema.of(model), absent, accept_shift)
-        self._settings = identity.settings(self._plan.graph)
+        self._model, self._any_horizon = model, accept_shift is True
+        self._identity = identity.record(self._plan)
         self._lock = threading.Lock()
         self.state: dict[Id, np.ndarray] = {}
 
@@ -103,7 +100,8 @@ class Stream:
         Raises:
             ValueError: For a time that goes backward, a measurement with no time, an infinite
                 value, a changed static variable that earlier steps have used, or what
-                `models.predict` refuses: an unknown name, another window or unit, a gross shift.
+                `models.predict` refuses: an unknown name, another window or unit, a gross shift,
+                a cohort with measurements after the training horizon.
         """
         steps = self._steps(row)
         ids = row.stay_ids.tolist() if ids is None and isinstance(row, Cohort) else ids
@@ -113,7 +111,7 @@ class Stream:
             for i, key in enumerate(keys):
                 state[i] = self.state.get(key, 0)
             for arrays in steps:
-                *outputs, new = self._advance([*arrays, state])
+                outputs, new = self._plan(arrays, state)
                 self._check(keys, state, new)
                 state = new
             self.state.update(zip(keys, map(np.copy, state), strict=True))
@@ -131,7 +129,10 @@ class Stream:
             return [arrays]
         if not row.shape[1]:
             raise ValueError(f"A cohort needs a step. Received: {row!r}.")
-        arrays = self._inputs(arrays_of(self._matcher(row), specs))
+        row = self._matcher(row)
+        if has_names(row) and not self._any_horizon:
+            check_horizon(self._model, schema, row)
+        arrays = self._inputs(arrays_of(row, specs))
         return [[a[:, t] if a.ndim > 2 else a for a in arrays] for t in range(row.shape[1])]
 
     def discharge(self, ids: Iterable[Id] | Id) -> None:
@@ -152,11 +153,9 @@ class Stream:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write every patient's state at one moment to a versioned `.npz` file with no pickle."""
-        with self._lock, replacing(path) as partial, partial.open("wb") as file:
-            header = {"format": FORMAT, "version": VERSION, "ids": _ids(self.state)}
-            text = json.dumps(header | self._identity() | {"settings": self._settings})
+        with self._lock:
             state = np.array(list(self.state.values()), "float32").reshape(-1, self._plan.size)
-            np.savez(file, header=np.frombuffer(text.encode(), "uint8"), state=state)
+            FORMAT.write(path, {"ids": _ids(self.state), **self._identity}, state=state)
 
     @classmethod
     def load(
@@ -168,38 +167,11 @@ class Stream:
         accept_shift: bool | Collection[str] = False,
     ) -> "Stream":
         """Go on from what `save` wrote. `model` must have the same weights and settings as then."""
-        try:
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
-                header = json.loads(saved["header"].tobytes())
-                state = saved["state"] if header["version"] <= VERSION else None
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-            raise ValueError(
-                f"The file is damaged, or Stream.save did not write it ({error}). "
-                f"Received: path={str(path)!r}."
-            ) from error
-        if state is None:
-            raise ValueError(
-                f"This release reads stream formats up to version {VERSION}. "
-                f"Received: version={header['version']}. Upgrade keras-fglstm."
-            )
+        header, arrays = FORMAT.read(path)
         stream = cls(model, absent=absent, accept_shift=accept_shift)
-        if any(header[name] != value for name, value in stream._identity().items()):
-            changed: str | None = "weights or layers"
-        else:
-            changed = identity.difference(
-                header.get("settings", stream._settings), stream._settings
-            )
-        if changed:
-            raise ValueError(
-                "A saved state belongs to the model that made it. Received: a model with other "
-                f"{changed} than {str(path)!r} had. Load that model, or replay each patient's "
-                "steps through a new Stream."
-            )
-        stream.state = dict(zip(header["ids"], map(np.copy, state), strict=True))
+        identity.check(header, stream._identity, path)
+        stream.state = dict(zip(header["ids"], map(np.copy, arrays["state"]), strict=True))
         return stream
-
-    def _identity(self) -> dict[str, Any]:
-        return {"weights": identity.weights_digest(self._plan.weights), "layout": self._plan.layout}
 
     def _keys(self, ids: Iterable[Id] | Id | None, stays: int) -> list[Id]:
         keys: list[Id] = list(range(stays)) if ids is None else _ids(ids)
@@ -211,16 +183,6 @@ class Stream:
         if len(keys) != stays:
             raise ValueError(f"Each row needs one id. Received: {stays} rows and {len(keys)} ids")
         return keys
-
-    def _advance(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        results, stays = [], len(arrays[0])
-        for start in range(0, max(stays, 1), SIZES[-1]):
-            count = min(stays - start, SIZES[-1])
-            size = next(size for size in SIZES if size >= count)
-            *inputs, state = (_padded(array[start : start + count], size) for array in arrays)
-            outputs, state = self._plan(inputs, state)
-            results.append([array[:count] for array in (*outputs, state)])
-        return [np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def _check(self, keys: list[Id], old: np.ndarray, new: np.ndarray) -> None:
         known, clocks, statics = old[:, :1] > 0, self._plan.clocks, self._plan.statics
@@ -245,19 +207,19 @@ class Stream:
             )
 
 
+def plain_id(key: Any) -> Id:
+    """An id as JSON can hold it."""
+    if not isinstance(key, str | numbers.Integral):
+        raise ValueError(f"An id is a string or an integer. Received: {key!r} as an id")
+    return str(key) if isinstance(key, str) else int(key)
+
+
 def _ids(ids: Iterable[Id] | Id) -> list[Id]:
-    keys: list[Id] = []
-    for key in ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]:
-        if not isinstance(key, str | numbers.Integral):
-            raise ValueError(f"An id is a string or an integer. Received: {key!r} in ids")
-        keys.append(str(key) if isinstance(key, str) else int(key))
+    several: Any = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    keys = [*map(plain_id, several)]
     if len(set(keys)) < len(keys):
         raise ValueError(
             f"An id may appear once in a call. Received: {Counter(keys).most_common(1)[0][0]!r} "
             "more than once. Send a patient's steps in separate updates."
         )
     return keys
-
-
-def _padded(array: np.ndarray, size: int) -> np.ndarray:
-    return np.concatenate([array, np.zeros((size - len(array), *array.shape[1:]), array.dtype)])
