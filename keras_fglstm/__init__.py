@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from keras_fglstm.preprocessing.trends import Clock, Trends
     from keras_fglstm.preprocessing.winsorize import Winsorize
     from keras_fglstm.schema import Schema
-    from keras_fglstm.streaming import Stream
+    from keras_fglstm.streaming import Stream, Ward
 
 __all__ = [
     "FGLSTM",
@@ -53,6 +53,7 @@ __all__ = [
     "TimeDifferences",
     "TimeDistributed",
     "Trends",
+    "Ward",
     "Winsorize",
     "group_mask",
 ]

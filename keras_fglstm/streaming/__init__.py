@@ -1,5 +1,6 @@
-"""Advance a trained model one step at a time."""
+"""Advance a trained model one step at a time, from rows or from raw events."""
 
 from keras_fglstm.streaming.stream import Stream
+from keras_fglstm.streaming.ward import Explanation, Ward
 
-__all__ = ["Stream"]
+__all__ = ["Explanation", "Stream", "Ward"]

@@ -51,6 +51,7 @@ class Plan:
         statics: Where the static inputs are in a row.
         layout: The shape of each part of a row.
         weights: The copied weights.
+        width: How many numbers all outputs hold for one stay at one step.
     """
 
     def __init__(self, model: keras.Model) -> None:
@@ -74,8 +75,9 @@ class Plan:
             keras.KerasTensor((1, 1, *x.shape[2:]) if x.ndim > 2 else (1, *x.shape[1:]), x.dtype)
             for x in self._inputs
         ]
-        probe = StandIn(lambda x, _: self._walk(x, None)[1], keras.Layer(autocast=False))
-        clocks, statics, rest = probe.compute_output_spec(specs)
+        probe = StandIn(lambda x, _: self._walk(x, None), keras.Layer(autocast=False))
+        outputs, (clocks, statics, rest) = probe.compute_output_spec(specs)
+        self.width = sum(math.prod(y.shape[1:]) for y in outputs)
         self.layout = [[1]] + [list(x.shape[1:]) for x in (*clocks, *statics, *rest)]
         self.size = sum(map(math.prod, self.layout))
         self.clocks = slice(1, 1 + len(clocks))
