@@ -1,16 +1,17 @@
-"""Time one patient's update and one patient's explanation, on simulated stays.
+"""Time one patient's update and explanation, and a ward of 1,000 beds, on simulated stays.
 
-python benchmarks/bedside.py
+python benchmarks/bedside.py [ward]
 """
 
+import sys
 import time
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_fglstm import FGLSTM, GRUD, FeatureGrouping, Stream
-from keras_fglstm.data import simulate
+from keras_fglstm import FGLSTM, GRUD, FeatureGrouping, Stream, Ward, models
+from keras_fglstm.data import Cohort, simulate
 from keras_fglstm.explain import integrated_gradients
 from keras_fglstm.loop.backend import backend
 
@@ -57,9 +58,58 @@ def measure(name, model, x):
     )
 
 
-if __name__ == "__main__":
+def measure_ward(late, beds=1000, hours=240):
+    """A bed has about ten events an hour. A quarter of the features come `late` hours late."""
+    cohort = simulate(beds, hours, 40, hours=hours)
+    x, names, statics = cohort.x, cohort.features, cohort.static_features
+
+    def until(hour, stays=slice(None), **labels):
+        static = {"static": cohort.static[stays], "static_features": statics}
+        return Cohort([*x[stays, :hour]], names, **static, **labels)
+
+    model = models.train(until(48, slice(128), y=cohort.y[:128]), epochs=1, verbose=False)
+    ward = Ward(model, accept_shift=["trend"])
+    for bed, static in enumerate(cohort.static):
+        ward.admit(bed, 0, dict(zip(statics, static, strict=True)))
+    delays, observing, answering = late * (np.arange(len(names)) % 4 == 3), [], []
+    for hour in range(hours):
+        events = [
+            (bed, hour - delay + 0.5, name, value)
+            for column, (name, delay) in enumerate(zip(names, delays.tolist(), strict=True))
+            for bed, value in enumerate(x[:, hour - delay, column].tolist())
+            if hour >= delay and value == value
+        ]
+        start = time.perf_counter()
+        for event in events:
+            ward.observe(*event)
+        observed = time.perf_counter()
+        ward.risk(hour + 0.99)
+        observing.append(1000 * (observed - start))
+        answering.append(1000 * (time.perf_counter() - observed))
+        if hour + 1 in (24, hours):  # report the last twelve hours
+            stays = until(hour + 1)
+            again = milliseconds(
+                lambda stays=stays: models.predict(model, stays, accept_shift=True), 3
+            )
+            print(
+                f"Ward of {beds:,} beds, results {late} h late, hour {hour + 1}: risk "
+                f"{np.median(answering[-12:]):.0f} ms (at most {max(answering[-12:]):.0f}), "
+                f"{len(events):,} observe calls {np.median(observing[-12:]):.0f} ms; "
+                f"models.predict on whole stays, already in windows, {again:.0f} ms",
+                flush=True,
+            )
+
+
+def measure_streams():
     x = simulate(64, 144, 100).x
     measure("FG-LSTM, the paper's size", build(x, FGLSTM(21, 100, zoneout=0.42), 477), x)
     measure("GRU-D, the paper's size", build(x, GRUD(187), 191, deltas=True), x)
     x = simulate(64, 48, 37).x
     measure("FG-LSTM, 48 steps of 37 features", build(x, FGLSTM(8, 37), 64), x)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] != ["ward"]:
+        measure_streams()
+    measure_ward(late=0)
+    measure_ward(late=3)

@@ -192,6 +192,14 @@ def test_a_cohort_that_goes_past_the_training_horizon_is_refused():
     np.testing.assert_allclose(Stream(each_step).update(late), each_step(X)[:, -1], atol=1e-6)
 
 
+def test_whole_stays_advance_by_their_own_lengths(model, stream):
+    lengths = [2, STEPS, 1, 4]
+    found = stream.update(Cohort([x[:n] for x, n in zip(X, lengths, strict=True)]))
+    assert [state[0] for state in stream.state.values()] == lengths
+    history = np.where(np.arange(STEPS)[:, None] < np.reshape(lengths, (4, 1, 1)), X, np.nan)
+    np.testing.assert_allclose(found, model.predict_on_batch(history), atol=1e-6)
+
+
 def test_more_patients_than_one_batch_and_none(model, stream):
     x = simulate(70, 2, 3).x
     stream.update(x[:, 0])

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from keras import tree
 
 from keras_fglstm.streaming.clock import CLOSING, Time
-from keras_fglstm.streaming.plan import Plan
+from keras_fglstm.streaming.plan import SIZES, Plan
 from keras_fglstm.streaming.readings import Event, Value, Variables
 
 # A state is far larger than a window's row, so only those of this many latest steps are all kept.
@@ -105,8 +106,10 @@ class Question(NamedTuple):
     window: int
     measured: int
 
-    def row(self, step: int, empty: np.ndarray) -> np.ndarray:
-        return self.bed.rows.get(self.window if step == self.step else step, empty)
+    def rows(self, first: int, empty: np.ndarray) -> list[np.ndarray]:
+        """Those from step `first` to this one, with `empty` where nothing was measured."""
+        rows = self.bed.rows
+        return [rows.get(window, empty) for window in (*range(first, self.step), self.window)]
 
     def keeps(self, step: int) -> bool:
         """Whether the state before `step` is worth its memory."""
@@ -127,31 +130,37 @@ def refresh(questions: Sequence[Question], variables: Variables) -> None:
         bed.changed.remove(window)
 
 
-def answer(questions: Sequence[Question], plan: Plan, ranks: Sequence[int], empty: Any) -> Any:
-    """`(questions, outputs)`. All beds advance together, each from its own latest state.
-
-    `ranks` holds the rank of each of the model's inputs, and `empty` a row with no measurement.
-    """
-    steps = np.array([max((s for s in q.bed.states if s <= q.step), default=0) for q in questions])
-    last = np.array([question.step for question in questions])
-    new = np.zeros(plan.size, "float32")
-    states = [q.bed.states.get(s, new) for q, s in zip(questions, steps.tolist(), strict=True)]
-    results: list[Any] = [None] * len(questions)
-    while waiting := [(i, int(steps[i])) for i in np.flatnonzero(steps <= last).tolist()]:
-        by_rank = {
-            3: np.array([questions[i].row(step, empty) for i, step in waiting]),
-            2: np.array([questions[i].bed.static for i, _ in waiting]),
-        }
-        before = np.array([states[i] for i, _ in waiting])
-        outputs, after = plan([by_rank[rank] for rank in ranks], before)
-        joined = np.concatenate([y.reshape(len(y), -1) for y in outputs], axis=1)
-        for (i, step), output, state in zip(waiting, joined, after, strict=True):
-            question, results[i], states[i] = questions[i], output, state.copy()
-            is_closing = step == question.step and question.window == CLOSING
-            if question.keeps(step + 1) and not is_closing:
-                question.bed.states[step + 1] = states[i]
-        steps += 1
+def answer(questions: Sequence[Question], plan: Plan, empty: np.ndarray) -> np.ndarray:
+    """`(questions, outputs)`. Each bed goes on from its own latest state that still holds."""
+    starts = [max([0, *(step for step in q.bed.states if step <= q.step)]) for q in questions]
+    # With the longest replays first, the beds of a batch that go on are always its first ones.
+    order = sorted(range(len(questions)), key=lambda i: starts[i] - questions[i].step)
+    outputs = np.empty((len(questions), plan.width), "float32")
+    for first in range(0, len(order), SIZES[-1]):
+        batch = order[first : first + SIZES[-1]]
+        outputs[batch] = _replay([(questions[i], starts[i]) for i in batch], plan, empty)
     for question in questions:
         bed = question.bed
         bed.states = {step: state for step, state in bed.states.items() if question.keeps(step)}
-    return np.array(results)
+    return outputs
+
+
+def _replay(batch: list[tuple[Question, int]], plan: Plan, empty: np.ndarray) -> np.ndarray:
+    """Advance some beds together, each from the step beside it to the one that is asked for."""
+    new = np.zeros(plan.size, "float32")
+    state = np.array([question.bed.states.get(start, new) for question, start in batch])
+    static = np.array([question.bed.static for question, _ in batch])
+    series = [question.rows(start, empty) for question, start in batch]
+    ranks = [x.ndim for x in tree.flatten(plan.graph.inputs)]
+    results = np.empty((len(batch), plan.width), "float32")
+    for taken in range(len(series[0])):
+        x = np.array([rows[taken] for rows in series if taken < len(rows)])
+        beds = len(x)
+        outputs, state = plan([x if rank == 3 else static[:beds] for rank in ranks], state[:beds])
+        results[:beds] = np.concatenate([y.reshape(beds, -1) for y in outputs], axis=1)
+        for (question, start), after in zip(batch, state, strict=False):
+            step = start + taken + 1
+            is_closing = step > question.step and question.window == CLOSING
+            if question.keeps(step) and not is_closing:
+                question.bed.states[step] = after.copy()
+    return results

@@ -22,7 +22,7 @@ from keras_fglstm.graph.walk import Graph, Node, substitute
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.traits import Stepper
 
-SIZES = (1, 8, 64)  # each batch size is compiled once, so a ward's changing census shares a few
+SIZES = (1, 8, 64, 256)  # each batch size is compiled once, so a changing census shares a few
 
 
 class StandIn(keras.layers.Layer):

@@ -89,7 +89,7 @@ class Stream:
             row: One raw step, `(stays, features)`, NaN where nothing was measured. For a model with
                 static variables, `[row, static]`. A model with a schema also takes a data frame or
                 a dict, by name; a dict may leave out what was not measured. Given a `Cohort`, the
-                stream takes all of its steps.
+                stream takes all the steps that each stay has.
             ids: A string or an integer for each row. An unknown one starts a stay, and patients
                 who are left out do not advance. Without ids, the rows are patients 0, 1, 2 and so
                 on, and every call needs them all. A cohort's default is its stay ids.
@@ -103,22 +103,29 @@ class Stream:
                 `models.predict` refuses: an unknown name, another window or unit, a gross shift,
                 a cohort with measurements after the training horizon.
         """
-        steps = self._steps(row)
+        arrays, lengths = self._steps(row)
         ids = row.stay_ids.tolist() if ids is None and isinstance(row, Cohort) else ids
         with self._lock:
-            keys = self._keys(ids, len(steps[0][0]))
+            keys = self._keys(ids, len(lengths))
             state = np.zeros((len(keys), self._plan.size), "float32")
             for i, key in enumerate(keys):
                 state[i] = self.state.get(key, 0)
-            for arrays in steps:
-                outputs, new = self._plan(arrays, state)
-                self._check(keys, state, new)
-                state = new
+            for step in range(lengths.max(initial=1)):
+                stays = np.flatnonzero(lengths > step)
+                inputs = [a[stays, step] if a.ndim > 2 else a[stays] for a in arrays]
+                old = state[stays]
+                latest, new = self._plan(inputs, old)
+                self._check([keys[i] for i in stays], old, new)
+                state[stays] = new
+                if step == 0:
+                    outputs = latest
+                for output, values in zip(outputs, latest, strict=True):
+                    output[stays] = values
             self.state.update(zip(keys, map(np.copy, state), strict=True))
         return tree.pack_sequence_as(self._plan.graph.outputs, outputs)
 
-    def _steps(self, row: Any) -> list[list[np.ndarray]]:
-        """For each step in `row`, one checked array for each of the model's inputs."""
+    def _steps(self, row: Any) -> tuple[list[np.ndarray], np.ndarray]:
+        """A checked array for each input, with a time axis in a series, and each stay's steps."""
         specs, schema = self._inputs.specs, self._matcher.schema
         if schema.features and not isinstance(row, Cohort):
             row = rows.by_name(row, schema, specs, self._inputs.keys)
@@ -126,14 +133,15 @@ class Stream:
             arrays = self._inputs(row, one_step=True)
             by_rank = {spec.ndim: array for spec, array in zip(specs, arrays, strict=True)}
             self._matcher.check_rows(by_rank.get(3), by_rank.get(2))
-            return [arrays]
-        if not row.shape[1]:
-            raise ValueError(f"A cohort needs a step. Received: {row!r}.")
+            pairs = zip(arrays, specs, strict=True)
+            arrays = [array[:, None] if spec.ndim > 2 else array for array, spec in pairs]
+            return arrays, np.ones(len(arrays[0]), int)
+        if not (row.shape[1] and row.lengths.all()):
+            raise ValueError(f"Each stay of a cohort needs a step. Received: {row!r}.")
         row = self._matcher(row)
         if has_names(row) and not self._any_horizon:
             check_horizon(self._model, schema, row)
-        arrays = self._inputs(arrays_of(row, specs))
-        return [[a[:, t] if a.ndim > 2 else a for a in arrays] for t in range(row.shape[1])]
+        return self._inputs(arrays_of(row, specs)), row.lengths
 
     def discharge(self, ids: Iterable[Id] | Id) -> None:
         """Forget these patients. Their ids start a new stay if they are used again."""

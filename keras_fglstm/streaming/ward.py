@@ -14,6 +14,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_fglstm.data import shift
+from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.explain.gradients import attribute
@@ -88,7 +89,8 @@ class Ward:
         late_hours: float = 72,
         accept_shift: bool | Collection[str] = False,
     ) -> None:
-        if not isinstance(late_hours, Real) or not 0 <= late_hours < math.inf:
+        check_type("late_hours", late_hours, Real, "a number")
+        if not 0 <= late_hours < math.inf:
             raise ValueError(f"`late_hours` must be finite and at least 0. Received: {late_hours=}")
         self._model = opened(model, compile=False)
         self._plan = Plan(self._model)
@@ -348,14 +350,14 @@ class Ward:
         late = math.ceil(self._late_hours * 60 / self._grid.window_minutes)
         for question in questions:
             question.bed.close(question.measured - late)
-        return answer(questions, self._plan, [spec.ndim for spec in self._specs], self._empty)
+        return answer(questions, self._plan, self._empty)
 
     def _cohort(self, questions: list[Question], steps: int) -> Cohort:
         """Each bed's last `steps` windows."""
         x = np.full((len(questions), steps, len(self._empty)), np.nan, "float32")
         for rows, question in zip(x, questions, strict=True):
-            taken = range(max(0, question.step + 1 - steps), question.step + 1)
-            rows[: len(taken)] = [question.row(step, self._empty) for step in taken]
+            taken = question.rows(max(0, question.step + 1 - steps), self._empty)
+            rows[: len(taken)] = taken
         schema = self._schema
         return Cohort(
             x,
