@@ -13,7 +13,7 @@ import numpy as np
 from keras import tree
 
 from keras_fglstm.streaming.clock import CLOSING, Time
-from keras_fglstm.streaming.plan import SIZES, Plan
+from keras_fglstm.streaming.plan import Plan
 from keras_fglstm.streaming.readings import Event, Value, Variables
 
 # A state is far larger than a window's row, so only those of this many latest steps are all kept.
@@ -136,8 +136,8 @@ def answer(questions: Sequence[Question], plan: Plan, empty: np.ndarray) -> np.n
     # With the longest replays first, the beds of a batch that go on are always its first ones.
     order = sorted(range(len(questions)), key=lambda i: starts[i] - questions[i].step)
     outputs = np.empty((len(questions), plan.width), "float32")
-    for first in range(0, len(order), SIZES[-1]):
-        batch = order[first : first + SIZES[-1]]
+    for first in range(0, len(order), plan.sizes[-1]):
+        batch = order[first : first + plan.sizes[-1]]
         outputs[batch] = _replay([(questions[i], starts[i]) for i in batch], plan, empty)
     for question in questions:
         bed = question.bed

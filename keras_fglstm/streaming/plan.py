@@ -8,7 +8,7 @@ row of numbers for each stay. Any other layer on a time axis is refused.
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -21,8 +21,6 @@ from keras_fglstm.graph.keras_layers import time_index
 from keras_fglstm.graph.walk import Graph, Node, substitute
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.traits import Stepper
-
-SIZES = (1, 8, 64, 256)  # each batch size is compiled once, so a changing census shares a few
 
 
 class StandIn(keras.layers.Layer):
@@ -47,6 +45,7 @@ class Plan:
     static inputs that shaped the rest, then each layer's state. All zeros is a new stay.
 
     Attributes:
+        sizes: The sizes of batches, rising. Each is compiled once, so a changing census shares few.
         clocks: Where the times are in a row. -inf marks a measurement that came with no time.
         statics: Where the static inputs are in a row.
         layout: The shape of each part of a row.
@@ -54,8 +53,8 @@ class Plan:
         width: How many numbers all outputs hold for one stay at one step.
     """
 
-    def __init__(self, model: keras.Model) -> None:
-        self.graph = Graph(model)
+    def __init__(self, model: keras.Model, sizes: Sequence[int]) -> None:
+        self.graph, self.sizes = Graph(model), sizes
         self._inputs = tree.flatten(self.graph.inputs)
         self._series = {id(x) for x in self._inputs if x.ndim > 2}  # tensors with a time axis
         if not self._series:
@@ -126,9 +125,9 @@ class Plan:
     def __call__(self, arrays: list[np.ndarray], state: np.ndarray) -> tuple[list, np.ndarray]:
         """The flat outputs and the new `(stays, size)` state, after one step of each input."""
         results = []
-        for start in range(0, max(len(state), 1), SIZES[-1]):
-            count = min(len(state) - start, SIZES[-1])
-            size = next(size for size in SIZES if size >= count)
+        for start in range(0, max(len(state), 1), self.sizes[-1]):
+            count = min(len(state) - start, self.sizes[-1])
+            size = next(size for size in self.sizes if size >= count)
             batch = [filled(array[start : start + count], size, 0) for array in (*arrays, state)]
             results.append([array[:count] for array in self._batch(batch[:-1], batch[-1])])
         *outputs, state = (np.concatenate(parts) for parts in zip(*results, strict=True))

@@ -71,7 +71,7 @@ class Stream:
         absent: Collection[str] = (),
         accept_shift: bool | Collection[str] = False,
     ) -> None:
-        self._plan = Plan(model)
+        self._plan = Plan(model, sizes=(1, 8, 64))
         self._inputs = Inputs(self._plan.graph)
         self._matcher = Matcher(Schema.of(model), absent, accept_shift)
         self._model, self._any_horizon = model, accept_shift is True

@@ -18,7 +18,7 @@ from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.explain.gradients import attribute
-from keras_fglstm.models.prediction import opened
+from keras_fglstm.models.prediction import SIZES, opened
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming import identity
 from keras_fglstm.streaming.beds import Bed, Question, answer, refresh
@@ -93,7 +93,7 @@ class Ward:
         if not 0 <= late_hours < math.inf:
             raise ValueError(f"`late_hours` must be finite and at least 0. Received: {late_hours=}")
         self._model = opened(model, compile=False)
-        self._plan = Plan(self._model)
+        self._plan = Plan(self._model, SIZES)
         self._specs = tree.flatten(self._plan.graph.inputs)
         self._schema = schema = _schema_of(self._model, self._plan, self._specs)
         self._identity = identity.record(self._plan)
@@ -106,6 +106,7 @@ class Ward:
         self._late_hours = float(late_hours)
         self._empty = np.full(len(schema.features), np.nan, "float32")
         self._beds: dict[Id, Bed] = {}
+        self._has_answered = False
         self._lock, self._explaining = threading.Lock(), threading.Lock()
         self.dropped: Counter[str] = Counter()
 
@@ -350,6 +351,9 @@ class Ward:
         late = math.ceil(self._late_hours * 60 / self._grid.window_minutes)
         for question in questions:
             question.bed.close(question.measured - late)
+        if not self._has_answered:  # compile for a few beds too, so that no later hour waits for it
+            answer(questions[:1], self._plan, self._empty)
+            self._has_answered = True
         return answer(questions, self._plan, self._empty)
 
     def _cohort(self, questions: list[Question], steps: int) -> Cohort:
