@@ -12,7 +12,7 @@ from keras_fglstm.data.windows import MICROSECONDS, count_steps
 HOURS, NAIVE, AWARE = "hours", "datetimes with no time zone", "datetimes with a time zone"
 NAIVE_EPOCH, AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
-FARTHEST = 10**9 * MICROSECONDS  # a longer span counts as this one, which fits in 64 bits
+FARTHEST = 10**9 * MICROSECONDS  # a longer span, even one that overflows, counts as this one
 # The last window before a fixed horizon, as the loader fills it: with the events at exactly the
 # horizon, and none after. A stay that goes on has ordinary windows there too.
 CLOSING = -1
@@ -79,34 +79,29 @@ class Grid:
     """
 
     def __init__(self, window_minutes: float, horizon_hours: float | None, goes_on: bool) -> None:
-        self.window_minutes = window_minutes
+        self._window = window_microseconds(window_minutes)
         self.ends = horizon_hours is not None and not goes_on
         self._horizon, self._last_step = -1, 0
         if horizon_hours is not None:
             self._horizon = round(horizon_hours * MICROSECONDS)
             self._last_step = count_steps(window_minutes, horizon_hours) - 1
 
-    def step(self, elapsed: int) -> int:
-        return int(step_of(elapsed / MICROSECONDS, self.window_minutes))
-
     def has_ended(self, elapsed: int) -> bool:
         return self.ends and elapsed > self._horizon
 
     def windows(self, elapsed: int) -> list[int]:
         """Those that an event belongs to."""
-        step = self.step(elapsed)
+        step = elapsed // self._window
         return [step, CLOSING] if self._is_closing(elapsed, step) else [step]
 
     def place(self, elapsed: int) -> tuple[int, int]:
         """The step that holds a time, and the window that fills this step."""
-        step = self.step(elapsed)
+        step = elapsed // self._window
         return (self._last_step, CLOSING) if self._is_closing(elapsed, step) else (step, step)
 
     def _is_closing(self, elapsed: int, step: int) -> bool:
         return elapsed <= self._horizon and step >= self._last_step
 
 
-def step_of(hours: Any, window_minutes: float) -> Any:
-    from keras_fglstm.data.windows import _whole_microseconds
-
-    return _whole_microseconds(hours) // max(1, round(window_minutes * MICROSECONDS / 60))
+def window_microseconds(window_minutes: float) -> int:
+    return max(1, round(window_minutes * MICROSECONDS / 60))

@@ -7,22 +7,22 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import tree
 
 from keras_fglstm.data import shift
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
-from keras_fglstm.explain.gradients import attribute
 from keras_fglstm.models.prediction import SIZES, opened
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming import identity
 from keras_fglstm.streaming.beds import Bed, Question, answer, refresh
 from keras_fglstm.streaming.clock import Grid, Time
+from keras_fglstm.streaming.explaining import Explainer, Explanation
 from keras_fglstm.streaming.plan import Plan
 from keras_fglstm.streaming.readings import Event, Value, Variables
 from keras_fglstm.streaming.saving import Format
@@ -33,25 +33,6 @@ FORMAT = Format("Ward", 1)
 LONGEST_STAY = 50_000
 LONGEST_SILENCE = 1_000
 RECENT = 24  # those whose values the check for a wrong unit reads
-
-
-class Explanation(NamedTuple):
-    """What a patient's risk rests on. Each array is `(outputs,)`.
-
-    Attributes:
-        features: How far each feature's values, over the stay so far, moved the risk.
-        static: Likewise each static variable.
-        risk: The risk that is explained.
-        reference: The risk with the same times of measurement, and every value at its training
-            median. The attributions add up to `risk - reference`.
-        error: By how much they miss that.
-    """
-
-    features: dict[str, np.ndarray]
-    static: dict[str, np.ndarray]
-    risk: np.ndarray
-    reference: np.ndarray
-    error: np.ndarray
 
 
 class Ward:
@@ -94,20 +75,19 @@ class Ward:
             raise ValueError(f"`late_hours` must be finite and at least 0. Received: {late_hours=}")
         self._model = opened(model, compile=False)
         self._plan = Plan(self._model, SIZES)
-        self._specs = tree.flatten(self._plan.graph.inputs)
-        self._schema = schema = _schema_of(self._model, self._plan, self._specs)
+        self._schema = schema = _schema_of(self._model, self._plan)
         self._identity = identity.record(self._plan)
         self._matcher = Matcher(schema, (), accept_shift)
         self._series = Variables(schema.features, schema, "features")
         self._statics = Variables(schema.static_features, schema, "static variables")
-        outputs = self._model.outputs
-        goes_on = accept_shift is True or all(y.ndim > 2 for y in outputs)
+        self._explainer = Explainer(self._model, self._plan, schema)
+        goes_on = accept_shift is True or all(y.ndim > 2 for y in self._model.outputs)
         self._grid = Grid(schema.window_minutes, schema.horizon_hours, goes_on)
         self._late_hours = float(late_hours)
         self._empty = np.full(len(schema.features), np.nan, "float32")
         self._beds: dict[Id, Bed] = {}
         self._has_answered = False
-        self._lock, self._explaining = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
         self.dropped: Counter[str] = Counter()
 
     @property
@@ -238,27 +218,9 @@ class Ward:
             if elapsed < 0 or not (question := self._question(id, elapsed)):
                 raise ValueError(self._no_risk([id], now))
             refresh([question], self._series)
-            stay = self._cohort([question], question.step + 1)
-        with self._explaining:
-            weights = [*map(np.asarray, map(ops.convert_to_numpy, self._model.weights))]
-            if identity.weights_digest(weights) != self._identity["weights"]:
-                raise ValueError(
-                    "An explanation needs the weights that the ward copied. Received: a model "
-                    "that has been trained since. Make the ward from the model's file."
-                )
-            for points in (50, 400):
-                found = attribute(self._model, stay, points, midpoint=True)
-                if (abs(found.error) <= 1e-4).all():
-                    break
-        totals: dict[int, Any] = {2: []}
-        for spec, values in zip(self._specs, tree.flatten(found.values), strict=True):
-            by_step = np.asarray(values).reshape(-1, spec.shape[-1], found.error.size)
-            totals[spec.ndim] = by_step.sum(axis=0)
-        return Explanation(
-            dict(zip(self._schema.features, totals[3], strict=True)),
-            dict(zip(self._schema.static_features, totals[2], strict=True)),
-            *map(np.ravel, (found.prediction, found.baseline, found.error)),
-        )
+            (risk,) = answer([question], self._plan, self._empty)
+            x, static = np.array(question.rows(0, self._empty)), question.bed.static
+        return self._explainer(x, static, risk)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the whole ward at one moment to a versioned `.npz` file with no pickle."""
@@ -345,10 +307,10 @@ class Ward:
 
     def _answer(self, questions: list[Question]) -> np.ndarray:
         refresh(questions, self._series)
-        shift.refuse(self._matcher.shifted(self._cohort(questions, RECENT)))
+        shift.refuse(self._matcher.shifted(self._recent(questions)))
         # The limit follows the events that have come due, so no wrong `now` alone and no wrong
         # event alone can close the windows of the present.
-        late = math.ceil(self._late_hours * 60 / self._grid.window_minutes)
+        late = math.ceil(self._late_hours * 60 / self._schema.window_minutes)
         for question in questions:
             question.bed.close(question.measured - late)
         if not self._has_answered:  # compile for a few beds too, so that no later hour waits for it
@@ -356,21 +318,12 @@ class Ward:
             self._has_answered = True
         return answer(questions, self._plan, self._empty)
 
-    def _cohort(self, questions: list[Question], steps: int) -> Cohort:
-        """Each bed's last `steps` windows."""
-        x = np.full((len(questions), steps, len(self._empty)), np.nan, "float32")
+    def _recent(self, questions: list[Question]) -> Cohort:
+        x = np.full((len(questions), RECENT, len(self._empty)), np.nan, "float32")
         for rows, question in zip(x, questions, strict=True):
-            taken = question.rows(max(0, question.step + 1 - steps), self._empty)
+            taken = question.rows(max(0, question.step + 1 - RECENT), self._empty)
             rows[: len(taken)] = taken
-        schema = self._schema
-        return Cohort(
-            x,
-            schema.features,
-            static=np.array([question.bed.static for question in questions]),
-            static_features=schema.static_features,
-            window_minutes=schema.window_minutes,
-            summed=schema.summed,
-        )
+        return Cohort(x, static=np.array([question.bed.static for question in questions]))
 
     def _no_risk(self, ids: list[Id], now: Any) -> str:
         end = f"{LONGEST_SILENCE:,} windows after their latest event"
@@ -382,9 +335,9 @@ class Ward:
         )
 
 
-def _schema_of(model: keras.Model, plan: Plan, specs: list) -> Schema:
+def _schema_of(model: keras.Model, plan: Plan) -> Schema:
     """The schema of a model whose inputs a ward can fill."""
-    schema = Schema.of(model)
+    schema, specs = Schema.of(model), tree.flatten(plan.graph.inputs)
     if schema is None or not schema.features:
         raise ValueError(
             "A ward needs the names of the model's inputs. Received: a model with no schema. Train "
