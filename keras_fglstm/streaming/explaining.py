@@ -90,6 +90,7 @@ class Explainer:
         for y in tree.flatten(self._model(nested)):
             # An output with no time axis counts as one step, which stands for all of them.
             width = math.prod(y.shape[1 + _has_steps(self._plan.graph, y) :])
-            by_step = keras.layers.Reshape((-1, width), dtype="float32")(y)
-            outputs.append(ops.sum(by_step * pick, axis=1))
+            if y.shape[2:] != (width,):
+                y = keras.layers.Reshape((-1, width), dtype="float32")(y)
+            outputs.append(ops.sum(ops.cast(y, "float32") * pick, axis=1))
         return keras.Model([*tree.flatten(nested), pick], outputs)
