@@ -63,11 +63,7 @@ def measure_ward(late, beds=1000, hours=240):
     cohort = simulate(beds, hours, 40, hours=hours)
     x, names, statics = cohort.x, cohort.features, cohort.static_features
 
-    def until(hour, stays=slice(None), **labels):
-        static = {"static": cohort.static[stays], "static_features": statics}
-        return Cohort([*x[stays, :hour]], names, **static, **labels)
-
-    model = models.train(until(48, slice(128), y=cohort.y[:128]), epochs=1, verbose=False)
+    model = models.train(simulate(128, 48, 40, per_step=True), epochs=1, verbose=False)
     ward = Ward(model, accept_shift=["trend"])
     for bed, static in enumerate(cohort.static):
         ward.admit(bed, 0, dict(zip(statics, static, strict=True)))
@@ -87,7 +83,7 @@ def measure_ward(late, beds=1000, hours=240):
         observing.append(1000 * (observed - start))
         answering.append(1000 * (time.perf_counter() - observed))
         if hour + 1 in (24, hours):  # report the last twelve hours
-            stays = until(hour + 1)
+            stays = Cohort(x[:, : hour + 1], names, static=cohort.static, static_features=statics)
             again = milliseconds(
                 lambda stays=stays: models.predict(model, stays, accept_shift=True), 3
             )

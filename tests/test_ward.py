@@ -179,7 +179,7 @@ def test_a_refused_call_and_a_resent_event_change_nothing(ward, tmp_path):
         (ward.observe, (0, 9, "HR", 1e39), "finite number"),
         (ward.observe, (0, 9, "HR", "high"), "finite number"),
         (ward.observe, (0, 3.9, "HR", 80), "late_hours=5"),
-        (ward.observe, (0, 1e300, "HR", 80), "at most 50,000 windows"),
+        (ward.observe, (0, 1e300, "HR", 80), "at most 100,000 windows"),
         (ward.observe, (0, np.nan, "HR", 80), "A time is"),
         (ward.observe, (0, pd.NaT, "HR", 80), "A time is"),
         (ward.observe, (0, np.datetime64("2024-03-31"), "HR", 80), "A time is"),

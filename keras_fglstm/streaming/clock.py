@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_fglstm.data.windows import MICROSECONDS, count_steps
+from keras_fglstm.data.windows import MICROSECONDS, count_steps, window_microseconds
 
 HOURS, NAIVE, AWARE = "hours", "datetimes with no time zone", "datetimes with a time zone"
 NAIVE_EPOCH, AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
@@ -101,7 +101,3 @@ class Grid:
 
     def _is_closing(self, elapsed: int, step: int) -> bool:
         return elapsed <= self._horizon and step >= self._last_step
-
-
-def window_microseconds(window_minutes: float) -> int:
-    return max(1, round(window_minutes * MICROSECONDS / 60))

@@ -17,6 +17,7 @@ from keras_fglstm.data import shift
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
+from keras_fglstm.data.windows import MAX_STEPS
 from keras_fglstm.models.prediction import SIZES, opened
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming import identity
@@ -29,10 +30,8 @@ from keras_fglstm.streaming.saving import Format
 from keras_fglstm.streaming.stream import Id, plain_id
 
 FORMAT = Format("Ward", 1)
-# In windows. The first two keep a mistaken date from costing hours of steps.
-LONGEST_STAY = 50_000
-LONGEST_SILENCE = 1_000
-RECENT = 24  # those whose values the check for a wrong unit reads
+LONGEST_SILENCE = 1_000  # windows, so that a mistaken `now` cannot cost hours of steps
+RECENT = 24  # the windows whose values the check for a wrong unit reads
 
 
 class Ward:
@@ -274,9 +273,9 @@ class Ward:
                 f"latest. Received: {variable!r} at {time} for id {id!r}. To use it, discharge the "
                 "patient, admit them again and observe their whole stay."
             )
-        if windows[0] >= LONGEST_STAY:
+        if windows[0] >= MAX_STEPS:
             raise ValueError(
-                f"A stay has at most {LONGEST_STAY:,} windows. Received: {variable!r} at {time} "
+                f"A stay has at most {MAX_STEPS:,} windows. Received: {variable!r} at {time} "
                 f"for id {id!r}. Check that time, and the time of admission."
             )
         return bed, windows, event
