@@ -28,6 +28,7 @@ class Bed:
     Attributes:
         admitted: The stay's hour 0.
         static: `(variables,)`.
+        newest: `(features,)`: each feature's window value that changed last, for the unit check.
         first_open: The first window that still takes events.
         events: Those of each open window.
         changed: The windows whose rows do not show their events yet.
@@ -37,6 +38,7 @@ class Bed:
 
     admitted: Time
     static: np.ndarray
+    newest: np.ndarray
     first_open: int = 0
     events: dict[int, dict[Event, Value]] = field(default_factory=dict)
     changed: set[int] = field(default_factory=set)
@@ -72,6 +74,7 @@ class Bed:
         return {
             "admitted": self.admitted,
             "static": self.static.tolist(),
+            "newest": self.newest.tolist(),
             "first_open": self.first_open,
             "events": [[window, [*events.items()]] for window, events in self.events.items()],
             "changed": sorted(self.changed),
@@ -85,6 +88,7 @@ class Bed:
         return cls(
             Time(*saved["admitted"]),
             np.array(saved["static"], "float32"),
+            np.array(saved["newest"], "float32"),
             saved["first_open"],
             {window: {tuple(e): v for e, v in events} for window, events in saved["events"]},
             set(saved["changed"]),
@@ -117,15 +121,22 @@ class Question(NamedTuple):
         return step > self.step + 1 - STRIDE or (may_be_replayed and step % STRIDE == 0)
 
 
-def refresh(questions: Sequence[Question], variables: Variables) -> None:
+def refresh(questions: Sequence[Question], variables: Variables, empty: np.ndarray) -> None:
     """Make the rows that these questions read show their events, and drop the states they undo."""
-    due = [(q.bed, window) for q in questions for window in q.bed.changed if window <= q.step]
+    due = []
+    for bed, step, _, _ in questions:
+        windows = sorted(window for window in bed.changed if window <= step)
+        due += [(bed, window) for window in windows]
+        first = next((window for window in windows if window != CLOSING), None)
+        if first is not None:
+            bed.states = {before: state for before, state in bed.states.items() if before <= first}
     if not due:
         return
     rows = variables.windowed([bed.events.get(window, {}) for bed, window in due])
-    for (bed, window), row in zip(due, rows, strict=True):
-        if window != CLOSING:
-            bed.states = {step: state for step, state in bed.states.items() if step <= window}
+    old = np.array([bed.rows.get(window, empty) for bed, window in due])
+    differs = (rows != old) & ~(np.isnan(rows) & np.isnan(old))
+    for (bed, window), row, columns in zip(due, rows, differs, strict=True):
+        np.copyto(bed.newest, row, where=columns)
         bed.rows[window] = row.copy()
         bed.changed.remove(window)
 

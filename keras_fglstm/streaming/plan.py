@@ -123,21 +123,24 @@ class Plan:
             self._series.update(map(id, outputs))
 
     def __call__(self, arrays: list[np.ndarray], state: np.ndarray) -> tuple[list, np.ndarray]:
-        """The flat outputs and the new `(stays, size)` state, after one step of each input."""
+        """The flat outputs and the new, read-only `(stays, size)` state, after one step of each input."""
         results = []
         for start in range(0, max(len(state), 1), self.sizes[-1]):
             count = min(len(state) - start, self.sizes[-1])
             size = next(size for size in self.sizes if size >= count)
             batch = [filled(array[start : start + count], size, 0) for array in (*arrays, state)]
             results.append([array[:count] for array in self._batch(batch[:-1], batch[-1])])
-        *outputs, state = (np.concatenate(parts) for parts in zip(*results, strict=True))
-        return outputs, state
+        *outputs, states = zip(*results, strict=True)
+        return [*map(np.concatenate, outputs)], np.concatenate(states) if states[1:] else states[0]
 
     def _batch(self, arrays: list[np.ndarray], state: np.ndarray) -> list[np.ndarray]:
         tensors = tuple(arrays), state
         if not backend.compiles:
             tensors = tree.map_structure(ops.convert_to_tensor, tensors)
-        return [*map(ops.convert_to_numpy, self._run(None, *tensors))]
+        *outputs, new = self._run(None, *tensors)
+        # Keras would copy the state twice, which for a large batch takes as long as the step.
+        as_array = np.asarray if backend.compiles else ops.convert_to_numpy
+        return [*map(ops.convert_to_numpy, outputs), as_array(new)]
 
     def _step(self, rows: tuple, state: Tensor) -> list[Tensor]:
         inputs = [

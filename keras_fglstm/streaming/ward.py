@@ -13,9 +13,7 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_fglstm.data import shift
 from keras_fglstm.data.arguments import check_type
-from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.windows import MAX_STEPS
 from keras_fglstm.models.prediction import SIZES, opened
@@ -31,7 +29,6 @@ from keras_fglstm.streaming.stream import Id, plain_id
 
 FORMAT = Format("Ward", 1)
 LONGEST_SILENCE = 1_000  # windows, so that a mistaken `now` cannot cost hours of steps
-RECENT = 24  # the windows whose values the check for a wrong unit reads
 
 
 class Ward:
@@ -124,7 +121,7 @@ class Ward:
                 )
             if other := next(iter(self._beds.values()), None):
                 start.since(other.admitted)  # refuses another kind of time
-            self._beds[id] = Bed(start, values)
+            self._beds[id] = Bed(start, values, self._empty.copy())
 
     def set_static(self, id: Id, static: Mapping[str, Any]) -> None:
         """Add or correct some static variables. The next risk replays that patient's stay."""
@@ -195,7 +192,7 @@ class Ward:
         for each stay, or after 1,000 windows with no event.
 
         Raises:
-            ValueError: For another kind of time, or if an input's recent values lie far outside the
+            ValueError: For another kind of time, or if an input's newest values lie far outside the
                 training range in nearly all of at least three patients, as with a wrong unit.
         """
         time = Time.of(now)
@@ -216,7 +213,7 @@ class Ward:
             elapsed = Time.of(now).since(self._bed(id).admitted)
             if elapsed < 0 or not (question := self._question(id, elapsed)):
                 raise ValueError(self._no_risk([id], now))
-            refresh([question], self._series)
+            refresh([question], self._series, self._empty)
             (risk,) = answer([question], self._plan, self._empty)
             x, static = np.array(question.rows(0, self._empty)), question.bed.static
         return self._explainer(x, static, risk)
@@ -305,8 +302,11 @@ class Ward:
         return Question(bed, step, window, measured)
 
     def _answer(self, questions: list[Question]) -> np.ndarray:
-        refresh(questions, self._series)
-        shift.refuse(self._matcher.shifted(self._recent(questions)))
+        refresh(questions, self._series, self._empty)
+        beds = [question.bed for question in questions]
+        self._matcher.check_rows(
+            np.array([bed.newest for bed in beds]), np.array([bed.static for bed in beds])
+        )
         # The limit follows the events that have come due, so no wrong `now` alone and no wrong
         # event alone can close the windows of the present.
         late = math.ceil(self._late_hours * 60 / self._schema.window_minutes)
@@ -316,13 +316,6 @@ class Ward:
             answer(questions[:1], self._plan, self._empty)
             self._has_answered = True
         return answer(questions, self._plan, self._empty)
-
-    def _recent(self, questions: list[Question]) -> Cohort:
-        x = np.full((len(questions), RECENT, len(self._empty)), np.nan, "float32")
-        for rows, question in zip(x, questions, strict=True):
-            taken = question.rows(max(0, question.step + 1 - RECENT), self._empty)
-            rows[: len(taken)] = taken
-        return Cohort(x, static=np.array([question.bed.static for question in questions]))
 
     def _no_risk(self, ids: list[Id], now: Any) -> str:
         end = f"{LONGEST_SILENCE:,} windows after their latest event"
