@@ -219,7 +219,10 @@ def test_a_wrong_unit_is_refused_but_one_very_sick_patient_is_not(ward):
     with pytest.raises(ValueError, match=r"accept_shift=\['HR'\]"):
         ward.risk(0)
     ward.observe_many((id, 0, "HR", 80) for id in range(1, 4))
+    ward.observe_many((id, 0, "urine", 0.1) for id in range(4))  # a sum that may still grow
     assert np.isfinite([*ward.risk(0).values()]).all()
+    with pytest.raises(ValueError, match="'urine' with a median"):
+        ward.risk(0.5)
 
 
 def test_work_and_memory_do_not_grow_with_the_stay(ward, monkeypatch):

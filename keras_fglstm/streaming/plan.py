@@ -123,7 +123,7 @@ class Plan:
             self._series.update(map(id, outputs))
 
     def __call__(self, arrays: list[np.ndarray], state: np.ndarray) -> tuple[list, np.ndarray]:
-        """The flat outputs and the new, read-only `(stays, size)` state, after one step of each input."""
+        """The flat outputs and the new, read-only `(stays, size)` state, after one step."""
         results = []
         for start in range(0, max(len(state), 1), self.sizes[-1]):
             count = min(len(state) - start, self.sizes[-1])

@@ -303,10 +303,7 @@ class Ward:
 
     def _answer(self, questions: list[Question]) -> np.ndarray:
         refresh(questions, self._series, self._empty)
-        beds = [question.bed for question in questions]
-        self._matcher.check_rows(
-            np.array([bed.newest for bed in beds]), np.array([bed.static for bed in beds])
-        )
+        self._check_scale(questions)
         # The limit follows the events that have come due, so no wrong `now` alone and no wrong
         # event alone can close the windows of the present.
         late = math.ceil(self._late_hours * 60 / self._schema.window_minutes)
@@ -316,6 +313,14 @@ class Ward:
             answer(questions[:1], self._plan, self._empty)
             self._has_answered = True
         return answer(questions, self._plan, self._empty)
+
+    def _check_scale(self, questions: list[Question]) -> None:
+        newest = np.array([question.bed.newest for question in questions])
+        # A sum is too small for as long as its window lasts, so the one before stands in for it.
+        before = [q.rows(q.step - 1, self._empty)[0] if q.step else self._empty for q in questions]
+        summed = np.isin(self._schema.features, self._schema.summed)
+        static = np.array([question.bed.static for question in questions])
+        self._matcher.check_rows(np.where(summed, before, newest), static)
 
     def _no_risk(self, ids: list[Id], now: Any) -> str:
         end = f"{LONGEST_SILENCE:,} windows after their latest event"
