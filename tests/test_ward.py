@@ -14,6 +14,9 @@ from keras import layers
 from keras_fglstm import FGLSTM, FeatureGrouping, StaticFeatures, Stream, Ward, models
 from keras_fglstm.data import Cohort, Table, load_events
 
+# `pytest.warns` raises this again, from Keras on PyTorch, under another module's name.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
+
 FIXTURES = Path(__file__).parent / "fixtures"
 HORIZON, LATE = 12, 5  # hours, in windows of 20 minutes
 UNKNOWN = {"age": None, "sex": None}

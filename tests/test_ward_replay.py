@@ -45,7 +45,7 @@ def test_late_labs_and_a_restart_give_what_predict_does(data_dir, tmp_path):
     options = {"window_minutes": 60, "horizon_hours": None, "per_step": True}
     cohort = load_events(source, "stay", "ICULOS", label="SepsisLabel", static=STATICS, **options)
     model = briefly_trained(cohort)
-    wanted = models.predict(model, cohort)
+    wanted = models.predict(model, [cohort.x, cohort.static])  # of one length, to compile once
 
     events = table.melt(["stay", "ICULOS"], cohort.features).dropna()
     sent = events["ICULOS"] + np.where(events["variable"].isin(VITALS), 0, 3)
