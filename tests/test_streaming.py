@@ -7,7 +7,7 @@ import pytest
 from keras import layers, ops
 
 import keras_fglstm as fg
-from keras_fglstm.data import simulate
+from keras_fglstm.data import Cohort, simulate
 from keras_fglstm.models import paper_model, recommended
 from keras_fglstm.streaming import Stream
 
@@ -178,6 +178,26 @@ def test_patients_come_and_go_independently(model, stream):
         stream.discharge([names[i] for i in np.flatnonzero(taken == STEPS)])
         taken %= STEPS
     assert {state.shape for state in stream.state.values()} == {(1 + 3 * 3 + 2 * 6 + 1,)}
+
+
+def test_a_cohort_that_goes_past_the_training_horizon_is_refused():
+    early = Cohort(COHORT.x[:, :3], COHORT.features)
+    late = Cohort(X, COHORT.features)
+    first = [keras.Input((None, 3)), adapted(fg.FeatureGrouping(), early)]
+    once = keras.Sequential([*first, layers.GlobalMaxPooling1D()])
+    with pytest.raises(ValueError, match="first 3 hours"):
+        Stream(once).update(late)
+    np.testing.assert_allclose(Stream(once, accept_shift=True).update(late), once(X), atol=1e-6)
+    each_step = keras.Sequential(first)
+    np.testing.assert_allclose(Stream(each_step).update(late), each_step(X)[:, -1], atol=1e-6)
+
+
+def test_whole_stays_advance_by_their_own_lengths(model, stream):
+    lengths = [2, STEPS, 1, 4]
+    found = stream.update(Cohort([x[:n] for x, n in zip(X, lengths, strict=True)]))
+    assert [state[0] for state in stream.state.values()] == lengths
+    history = np.where(np.arange(STEPS)[:, None] < np.reshape(lengths, (4, 1, 1)), X, np.nan)
+    np.testing.assert_allclose(found, model.predict_on_batch(history), atol=1e-6)
 
 
 def test_more_patients_than_one_batch_and_none(model, stream):

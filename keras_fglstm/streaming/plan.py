@@ -8,7 +8,7 @@ row of numbers for each stay. Any other layer on a time axis is refused.
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -16,6 +16,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_fglstm.graph.asking import needs_stay_alone, traits_of
+from keras_fglstm.graph.inputs import filled
 from keras_fglstm.graph.keras_layers import time_index
 from keras_fglstm.graph.walk import Graph, Node, substitute
 from keras_fglstm.loop.backend import Tensor, backend
@@ -44,14 +45,16 @@ class Plan:
     static inputs that shaped the rest, then each layer's state. All zeros is a new stay.
 
     Attributes:
+        sizes: The sizes of batches, rising. Each is compiled once, so a changing census shares few.
         clocks: Where the times are in a row. -inf marks a measurement that came with no time.
         statics: Where the static inputs are in a row.
         layout: The shape of each part of a row.
         weights: The copied weights.
+        width: How many numbers all outputs hold for one stay at one step.
     """
 
-    def __init__(self, model: keras.Model) -> None:
-        self.graph = Graph(model)
+    def __init__(self, model: keras.Model, sizes: Sequence[int]) -> None:
+        self.graph, self.sizes = Graph(model), sizes
         self._inputs = tree.flatten(self.graph.inputs)
         self._series = {id(x) for x in self._inputs if x.ndim > 2}  # tensors with a time axis
         if not self._series:
@@ -71,8 +74,9 @@ class Plan:
             keras.KerasTensor((1, 1, *x.shape[2:]) if x.ndim > 2 else (1, *x.shape[1:]), x.dtype)
             for x in self._inputs
         ]
-        probe = StandIn(lambda x, _: self._walk(x, None)[1], keras.Layer(autocast=False))
-        clocks, statics, rest = probe.compute_output_spec(specs)
+        probe = StandIn(lambda x, _: self._walk(x, None), keras.Layer(autocast=False))
+        outputs, (clocks, statics, rest) = probe.compute_output_spec(specs)
+        self.width = sum(math.prod(y.shape[1:]) for y in outputs)
         self.layout = [[1]] + [list(x.shape[1:]) for x in (*clocks, *statics, *rest)]
         self.size = sum(map(math.prod, self.layout))
         self.clocks = slice(1, 1 + len(clocks))
@@ -119,12 +123,24 @@ class Plan:
             self._series.update(map(id, outputs))
 
     def __call__(self, arrays: list[np.ndarray], state: np.ndarray) -> tuple[list, np.ndarray]:
-        """The flat outputs and the new `(stays, size)` state, after one step of each input."""
+        """The flat outputs and the new, read-only `(stays, size)` state, after one step."""
+        results = []
+        for start in range(0, max(len(state), 1), self.sizes[-1]):
+            count = min(len(state) - start, self.sizes[-1])
+            size = next(size for size in self.sizes if size >= count)
+            batch = [filled(array[start : start + count], size, 0) for array in (*arrays, state)]
+            results.append([array[:count] for array in self._batch(batch[:-1], batch[-1])])
+        *outputs, states = zip(*results, strict=True)
+        return [*map(np.concatenate, outputs)], np.concatenate(states) if states[1:] else states[0]
+
+    def _batch(self, arrays: list[np.ndarray], state: np.ndarray) -> list[np.ndarray]:
         tensors = tuple(arrays), state
         if not backend.compiles:
             tensors = tree.map_structure(ops.convert_to_tensor, tensors)
-        *outputs, state = map(ops.convert_to_numpy, self._run(None, *tensors))
-        return outputs, state
+        *outputs, new = self._run(None, *tensors)
+        # Keras would copy the state twice, which for a large batch takes as long as the step.
+        as_array = np.asarray if backend.compiles else ops.convert_to_numpy
+        return [*map(ops.convert_to_numpy, outputs), as_array(new)]
 
     def _step(self, rows: tuple, state: Tensor) -> list[Tensor]:
         inputs = [
