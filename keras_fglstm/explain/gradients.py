@@ -94,7 +94,7 @@ def attribute(
     graph, run = _prepared(model)
     schema = Schema.of(model)
     arrays = Inputs(graph, schema)(x)
-    shapes = [y.shape[1 + _has_steps(graph, y) :] for y in tree.flatten(graph.outputs)]
+    shapes = [y.shape[1 + has_steps(graph, y) :] for y in tree.flatten(graph.outputs)]
     width = sum(map(math.prod, shapes))
     if output is not None and output not in range(-width, width):
         raise ValueError(f"The model has {width} outputs, counted from 0. Received: {output=}")
@@ -136,7 +136,7 @@ def attribute(
     return Attribution(nested, prediction, baseline, error)
 
 
-def _has_steps(graph: Graph, y: keras.KerasTensor) -> bool:
+def has_steps(graph: Graph, y: keras.KerasTensor) -> bool:
     lengths = {x.shape[1] for x in tree.flatten(graph.inputs) if x.ndim > 2}
     return y.shape[1:2] == (None,) or (y.ndim > 2 and y.shape[1] in lengths)
 
@@ -200,7 +200,7 @@ def _prepared(model: keras.Model) -> tuple[Graph, Callable]:
 
 
 def _gradient(model: keras.Model, graph: Graph) -> Callable:
-    timed = [_has_steps(graph, y) for y in tree.flatten(graph.outputs)]
+    timed = [has_steps(graph, y) for y in tree.flatten(graph.outputs)]
 
     def along_line(
         _: None,

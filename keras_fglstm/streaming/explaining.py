@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_fglstm.explain.gradients import Attribution, _has_steps, attribute
+from keras_fglstm.explain.gradients import Attribution, has_steps, attribute
 from keras_fglstm.graph.inputs import filled
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming.identity import weights_digest
@@ -89,7 +89,7 @@ class Explainer:
         outputs = []
         for y in tree.flatten(self._model(nested)):
             # An output with no time axis counts as one step, which stands for all of them.
-            width = math.prod(y.shape[1 + _has_steps(self._plan.graph, y) :])
+            width = math.prod(y.shape[1 + has_steps(self._plan.graph, y) :])
             if y.shape[2:] != (width,):
                 y = keras.layers.Reshape((-1, width), dtype="float32")(y)
             outputs.append(ops.sum(ops.cast(y, "float32") * pick, axis=1))

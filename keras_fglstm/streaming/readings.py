@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_fglstm._extras import needs
 from keras_fglstm.data.categories import one_hot
-from keras_fglstm.data.tables.names import key, unit_key
+from keras_fglstm.data.tables.names import key, read_level, unit_key
 from keras_fglstm.data.tables.request import Request
 from keras_fglstm.data.windows import Windows
 from keras_fglstm.schema import Schema
@@ -135,7 +135,4 @@ class Variables:
 
 def _text(given: Any) -> str | None:
     """A value as the loader spells a level, or None if it is blank."""
-    with needs("tables"):
-        from keras_fglstm.data.tables.roles import read_level
-
     return None if given is None else read_level(str(given), [])

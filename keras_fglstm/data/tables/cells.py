@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # Spellings of missing. Those that only MISSING has are real levels in a categorical column.
-BLANK = ["", "na", "n/a", "n.a", "n.a.", "nan", "nat", "null", "#n/a", "#na", "<na>", r"\n"]
-BLANK += [".", "-", "--", "---", "?", "\u2013", "\u2014"]
+from keras_fglstm.data.tables.names import BLANK
+
 MISSING = [*BLANK, "none", "nil", "missing", "unknown"]
 SPACES = ' \t\r\n\xa0\u202f"'
 

@@ -7,8 +7,11 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 
+BLANK = ["", "na", "n/a", "n.a", "n.a.", "nan", "nat", "null", "#n/a", "#na", "<na>", r"\n"]
+BLANK += [".", "-", "--", "---", "?", "\u2013", "\u2014"]
 SECONDS = {
     "milliseconds": 0.001,
     "seconds": 1,
@@ -199,3 +202,16 @@ def is_ward(text: str) -> bool:
 def unit_key(unit: str) -> str:
     """The same for `mg/dL` and `mg/dl`, `mm Hg` and `mmHg`, `°C` and `C`."""
     return key(unit).replace(" ", "").replace("°", "").replace("\u03bc", "u")
+
+
+def read_level(cell: str | None, missing: list[float | str]) -> str | None:
+    """A category's level, or None if the cell is blank or a code for missing."""
+    level = tidy(cell or "")
+    if level.endswith(".0") and level[:-2].lstrip("-").isdigit():
+        level = level[:-2]
+    blank = level.lower() in BLANK or key(level) in map(key, missing)
+    with suppress(ValueError):
+        blank |= float(level) in missing
+    return None if blank else level
+
+

@@ -110,17 +110,6 @@ def check_codes(sheet: Sheet, name: str, values: np.ndarray) -> None:
         raise doubt(sheet, name, grounds, "categorical", "numeric")
 
 
-def read_level(cell: str | None, missing: list[float | str]) -> str | None:
-    """A category's level, or None if the cell is blank or a code for missing."""
-    level = names.tidy(cell or "")
-    if level.endswith(".0") and level[:-2].lstrip("-").isdigit():
-        level = level[:-2]
-    blank = level.lower() in cells.BLANK or names.key(level) in map(names.key, missing)
-    with suppress(ValueError):
-        blank |= float(level) in missing
-    return None if blank else level
-
-
 def first_cells(sheet: Sheet, name: str) -> pa.Array:
     """Some cells that are not missing. They can prompt a question, but decide no parsing."""
     for array in sheet.column(name):

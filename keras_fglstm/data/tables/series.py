@@ -82,7 +82,7 @@ class Channel:
         for pair in pairs.tolist():
             spelling, cell = divmod(pair, len(self._units.values))
             name = spelled[spelling]
-            what = name, roles.read_level(self._units.values[cell], []) or ""
+            what = name, names.read_level(self._units.values[cell], []) or ""
             if what not in own:
                 kind = role or _feature_role(sheet, name, spelled, judge)
                 own[what] = Series(len(series), sheet, name, kind, what[1], wide=not feature)
@@ -156,7 +156,7 @@ class Channel:
         self._blank = {}
         for series in categories:
             missing = [*self._missing, *sheet.options.missing_codes(series.name)]
-            series.levels = [roles.read_level(cell, missing) for cell in self._levels.values]
+            series.levels = [names.read_level(cell, missing) for cell in self._levels.values]
             self._blank[series.number] = [i for i, level in enumerate(series.levels) if not level]
 
 
@@ -222,7 +222,7 @@ def _column_role(sheet: Sheet, name: str, judge: roles.Judge) -> str:
 
 def _measures(sheet: Sheet, name: str) -> set[str]:
     """The units that a column holds, less any that are units of care."""
-    found = (roles.read_level(cell, []) for cell in cells.Texts(sheet.column(name)).values)
+    found = (names.read_level(cell, []) for cell in cells.Texts(sheet.column(name)).values)
     return {names.unit_key(text) for text in found if text and not names.is_ward(text)}
 
 

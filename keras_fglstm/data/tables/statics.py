@@ -123,7 +123,7 @@ class _Column:
 
     def levels(self, report: Report) -> list[str | None]:
         texts = cells.Texts(self.sheet.column(self.name))
-        levels = [roles.read_level(cell, self._missing) for cell in texts.values]
+        levels = [names.read_level(cell, self._missing) for cell in texts.values]
         counts = np.zeros(len(levels), int)
         for array in self.sheet.column(self.name):
             counts += np.bincount(texts.look_up(array), minlength=len(levels))

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from keras_fglstm.data.tables.cells import BLANK, Texts
+from keras_fglstm.data.tables.cells import Texts
+from keras_fglstm.data.tables.names import BLANK
 from keras_fglstm.data.tables.names import natural_order
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
 
