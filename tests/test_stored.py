@@ -4,6 +4,8 @@ tests/fixtures/stream-v1 holds a model with every kind of state that a stream ke
 after four steps of three simulated stays, and the stays with the model's risk after each step.
 recommended-v1 holds the same for the recommended model, and layers-v1 a model of the other layers.
 stream-v2 holds a model from `models.train` beside a group that skips, with its schema and stream.
+each-step-v1 holds one of the time to an event at each step of whole stays. The tests of cohorts,
+wards and searches open the other fixtures.
 Never write these files again: add a folder beside them when the format changes.
 """
 
@@ -19,7 +21,7 @@ pytestmark = [pytest.mark.backends, pytest.mark.filterwarnings("ignore:.*not sup
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(scope="module", params=["stream-v1", "recommended-v1", "stream-v2"])
+@pytest.fixture(scope="module", params=["stream-v1", "recommended-v1", "stream-v2", "each-step-v1"])
 def folder(request):
     return FIXTURES / request.param
 
@@ -37,7 +39,8 @@ def stays(folder):
 
 def test_a_stored_model_predicts_as_it_did(model, stays):
     risk = model.predict_on_batch([stays["x"], stays["static"]])
-    np.testing.assert_allclose(risk, stays["risk"][:, -1], atol=1e-5)
+    wanted = stays["risk"] if risk.ndim > 2 else stays["risk"][:, -1]
+    np.testing.assert_allclose(risk, wanted, atol=1e-5)
 
 
 def test_a_stored_stream_goes_on_as_it_did(folder, model, stays):

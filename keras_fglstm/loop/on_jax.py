@@ -6,7 +6,9 @@ operation of its own, which becomes a callback or the portable loop only when XL
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -125,11 +127,32 @@ def _lowered(context: Any, *operands: Any, kernel: Callable, portable: Callable,
     module = context.module_context
     if module.lowering_parameters.for_export or tuple(module.platforms) != ("cpu",):
         return mlir.lower_fun(portable, multiple_results=True)(context, *operands)
+    loading = _loading(os.getpid())
+
+    def callback(*arrays: Any) -> Any:
+        loading.result()
+        return kernel(*arrays)
+
     # Unlike pure_callback, this hands over XLA's buffers without copying them.
     types = context.avals_in, context.avals_out
     return mlir.emit_python_callback(
-        context, kernel, None, list(operands), *types, has_side_effect=False, returns_token=False
+        context, callback, None, list(operands), *types, has_side_effect=False, returns_token=False
     )[0]
+
+
+@functools.cache
+def _loading(process: int) -> Future:
+    """Start Numba while XLA compiles, which comes next and leaves Python idle."""
+
+    def load() -> None:
+        from keras_fglstm.loop.kernel.schedule import start_numba
+
+        start_numba()
+
+    pool = ThreadPoolExecutor(1)
+    loading = pool.submit(load)
+    pool.shutdown(wait=False)
+    return loading
 
 
 _KERNEL = Primitive("keras_fglstm_kernel")

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_fglstm.explain.gradients import Attribution, has_steps, attribute
+from keras_fglstm.explain.gradients import Attribution, attribute, has_steps
 from keras_fglstm.graph.inputs import filled
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming.identity import weights_digest

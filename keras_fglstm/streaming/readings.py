@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from keras_fglstm._extras import needs
 from keras_fglstm.data.categories import one_hot
 from keras_fglstm.data.tables.names import key, read_level, unit_key
 from keras_fglstm.data.tables.request import Request

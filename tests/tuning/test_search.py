@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -153,3 +154,19 @@ def test_the_example_resumes_after_a_kill(cohort, python, tmp_path):
     ]:
         risk = model.predict([part.x, part.static], verbose=0)
         assert roc_auc_score(part.y, risk) == pytest.approx(auroc)
+
+
+@pytest.mark.parametrize(("version", "target"), [(1, "binary"), (2, "regression")])
+def test_a_stored_search_opens_with_its_trials(version, target, tmp_path):
+    folder = shutil.copytree(
+        Path(__file__).parents[1] / f"fixtures/search-v{version}", tmp_path / "s"
+    )
+    saved = json.loads((folder / "search.json").read_text())
+    cells = np.arange(320).reshape(40, 4, 2)
+    cohort = Cohort(np.where(cells % 3, cells * 37 % 11, np.nan), ["a", "b"], y=np.arange(40) % 2)
+    options = {"epochs": 1, "settings": {"units": 2, "projection": 0}, "target": target}
+    result = search("fglstm", cohort, directory=folder, trials=2, isolate=False, **options)
+    assert saved["version"] == version
+    assert [vars(trial) for trial in result.trials] == [
+        {"r_squared": None} | t for t in saved["trials"]
+    ]

@@ -10,8 +10,8 @@ import numpy as np
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.steps import highest
 from keras_fglstm.data.tables import cells, names
-from keras_fglstm.data.tables.numbers import NumberReader
 from keras_fglstm.data.tables.names import read_level
+from keras_fglstm.data.tables.numbers import NumberReader
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
 from keras_fglstm.data.tables.stays import Stays
 

@@ -213,5 +213,3 @@ def read_level(cell: str | None, missing: list[float | str]) -> str | None:
     with suppress(ValueError):
         blank |= float(level) in missing
     return None if blank else level
-
-

@@ -6,7 +6,6 @@ grounds for doubt, an error asks. Only what is left is an input.
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np

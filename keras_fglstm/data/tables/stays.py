@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from keras_fglstm.data.tables.cells import Texts
-from keras_fglstm.data.tables.names import BLANK
-from keras_fglstm.data.tables.names import natural_order
+from keras_fglstm.data.tables.names import BLANK, natural_order
 from keras_fglstm.data.tables.sheet import Chunk, Sheet
 
 NO_ID, LEFT_OUT = -2, -1

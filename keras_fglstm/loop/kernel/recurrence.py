@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_fglstm.loop.kernel.running import inlined, part
-from keras_fglstm.loop.kernel.units import KEPT, step, step_back
+from keras_fglstm.loop.kernel.units import KEPT, activate, step, step_back
 from keras_fglstm.loop.kernel.vectors import (
     LANES,
     add_outer,
@@ -29,6 +29,7 @@ from keras_fglstm.loop.kernel.vectors import (
     load,
     load_planes,
     load_several,
+    paired,
     splat,
     splat_several,
     store,
@@ -97,7 +98,7 @@ def _product(tile: Tile, weights: np.ndarray, rows: int, at: int, inner: int) ->
                 sums = add_scaled(
                     sums, weights, row * inner + i * ROWS, load(source, at + i * LANES)
                 )
-            store(target, row * LANES, sums)
+            store(target, row * LANES, paired(sums))
 
 
 @inlined
@@ -119,23 +120,16 @@ def advance(
         now, then, shared = row * tile.stride, (row + 1) * tile.stride, _shared(tile, first, row)
         old, new, kept = now + tile.states, then + tile.states, now + tile.kept
         _product(tile, weights, 4 * tile.units, now, tile.inputs)
-        for k in range(0, plane - LANES, 2 * LANES):
-            gates, states = (
-                load_planes(sums, k, plane, 4, 2),
-                load_planes(rows, old + k, plane, 2, 2),
-            )
-            pair = step(equations, gates, states, load_several(noise, plane + k, 2), shared)
-            store_planes(rows, new + k, plane, pair[:2])
-            if keep:
-                store_planes(rows, kept + k, plane, pair[2:])
-        if plane % (2 * LANES):
-            k = plane - LANES
-            gate, state = load_planes(sums, k, plane, 4, 1), load_planes(rows, old + k, plane, 2, 1)
-            single = step(equations, gate, state, load_several(noise, plane + k, 1), shared)
-            store_planes(rows, new + k, plane, single[:2])
-            store_planes(rows, kept + k, plane, single[2:])
         for k in range(0, plane, LANES):
-            store(rows, then + k, fma(load(rows, new + k), load(noise, k), splat(-0.0)))
+            gates = activate(equations, load_planes(sums, k, plane, 4), splat(0), shared)
+            store_planes(sums, k, plane, gates)
+        for k in range(0, plane, LANES):
+            gates, states = load_planes(sums, k, plane, 4), load_planes(rows, old + k, plane, 2)
+            results = step(equations, gates, states, load(noise, plane + k), shared)
+            store_planes(rows, new + k, plane, results[:2])
+            store(rows, then + k, fma(results[0], load(noise, k), splat(-0.0)))
+            if keep:
+                store_planes(rows, kept + k, plane, results[2:])
 
 
 @part
@@ -146,9 +140,9 @@ def retreat(
     rows, noise, slopes, sums = tile.rows, tile.noise, tile.slopes, tile.sums
     now, plane, shared = row * tile.stride, tile.units * tile.gap, _shared(tile, first, row)
     for k in range(0, plane, LANES):
-        kept = load_planes(rows, now + tile.kept + k, plane, KEPT, 1)
-        states = load_planes(rows, now + tile.states + k, plane, 2, 1)
-        upstream, draw = load_planes(slopes, k, plane, 2, 1), load_several(noise, plane + k, 1)
+        kept = load_planes(rows, now + tile.kept + k, plane, KEPT)
+        states = load_planes(rows, now + tile.states + k, plane, 2)
+        upstream, draw = load_planes(slopes, k, plane, 2), load(noise, plane + k)
         gradients = step_back(equations, kept, states, upstream, draw, shared)
         store_planes(rows, now + tile.kept + k, plane, gradients[:4])
         store_planes(slopes, k, plane, gradients[4:])

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from keras_fglstm.loop.kernel.vectors import LANES
+from keras_fglstm.loop.kernel.vectors import FLOATS, INTEGERS, LANES
 
 _FUSED = ["contract"]  # lets a product and a sum become one instruction
 # From -1/2 to 1/2, 2 ** x is (x * x + A + B * x) / (x * x + A - B * x), to 5 parts in 10 million.
@@ -45,7 +45,7 @@ class Traced:
         return self._with(other, "fsub", lambda d: d, lambda d: -d)
 
     def __mul__(self, other: Any) -> "Traced":
-        if self.value.type == self.tape.integer_type:
+        if self.value.type == INTEGERS:
             return Traced(self.tape, self.tape.builder.mul(self.value, other.value))
         return self._with(other, "fmul", lambda d: d * other, lambda d: d * self)
 
@@ -75,46 +75,32 @@ class Tape:
 
     Args:
         builder: Where the instructions go.
-        vectors: How many of the processor's vectors make up one traced value: 1 or 2.
 
     Attributes:
         kept: The results of `sigmoid` and `tanh`, which are all that their gradients need.
         replayed: What an earlier trace of the same call kept, to use in place of computing it.
+        activations: Those results by the id of their operand. One that is here is not computed.
     """
 
-    def __init__(self, builder: Any, vectors: int = 1) -> None:
-        self.builder, self.vectors, self._lanes = builder, vectors, vectors * LANES
-        self.float_type = ir.VectorType(ir.FloatType(), self._lanes)
-        self.integer_type = ir.VectorType(ir.IntType(32), self._lanes)
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
         self.steps: list[Traced] = []
         self.kept: list[Traced] = []
         self.replayed: list[Traced] = []
-
-    def joined(self, vectors: Sequence[Any]) -> Traced:
-        """The processor's vectors as one traced value."""
-        return Traced(self, self._pick(vectors[0], vectors[-1], range(self._lanes)))
-
-    def split(self, x: Traced) -> list[Any]:
-        """Undo `joined`."""
-        starts = range(0, self._lanes, LANES)
-        return [self._pick(x.value, x.value, range(start, start + LANES)) for start in starts]
-
-    def _pick(self, first: Any, second: Any, lanes: range) -> Any:
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), [*lanes])
-        return self.builder.shuffle_vector(first, second, mask)
+        self.activations: dict[int, Traced] = {}
 
     def traced(self, x: Any) -> Traced:
         """A number or an LLVM value as a `Traced`."""
         if isinstance(x, int | float):
-            x = ir.Constant(self.float_type, [float(x)] * self._lanes)
+            x = ir.Constant(FLOATS, [float(x)] * LANES)
         return x if isinstance(x, Traced) else Traced(self, x)
 
     def integers(self, x: Traced) -> Traced:
         """The same bits as int32."""
-        return Traced(self, self.builder.bitcast(x.value, self.integer_type))
+        return Traced(self, self.builder.bitcast(x.value, INTEGERS))
 
     def compare(self, operator: str, a: Traced, b: Any) -> Traced:
-        integers = a.value.type == self.integer_type
+        integers = a.value.type == INTEGERS
         compare = self.builder.icmp_signed if integers else self.builder.fcmp_ordered
         return Traced(self, compare(operator, a.value, self.traced(b).value))
 
@@ -159,19 +145,23 @@ class Tape:
         return Traced(self, y.value, [(x, lambda d: d * y)])
 
     def sigmoid(self, x: Traced) -> Traced:
-        y = self._kept(lambda: self._logistic(x, 1))
+        y = self._kept(x, lambda: self._logistic(x, 1))
         return Traced(self, y.value, [(x, lambda d: d * (y - y * y))])
 
     def tanh(self, x: Traced) -> Traced:
-        y = self._kept(lambda: 2 * self._logistic(x, 2) - 1)
+        y = self._kept(x, lambda: 2 * self._logistic(x, 2) - 1)
         return Traced(self, y.value, [(x, lambda d: d * (1 - y * y))])
 
     def _logistic(self, x: Traced, gain: float) -> Traced:
         above, below = self._power_of_two(x * (-gain * math.log2(math.e)))
         return below / (above + below)
 
-    def _kept(self, compute: Callable[[], Traced]) -> Traced:
-        self.kept.append(self.replayed.pop(0) if self.replayed else compute())
+    def _kept(self, x: Traced, compute: Callable[[], Traced]) -> Traced:
+        if self.replayed:
+            self.activations[id(x)] = self.replayed.pop(0)
+        elif id(x) not in self.activations:
+            self.activations[id(x)] = compute()
+        self.kept.append(self.activations[id(x)])
         return self.kept[-1]
 
     def _power_of_two(self, x: Traced) -> tuple[Traced, Traced]:
@@ -182,10 +172,10 @@ class Tape:
         rest = x - builder.fsub(rounded, self.traced(_ROUNDER).value)
         even = rest * rest + _A
         exponent = builder.shl(
-            builder.bitcast(rounded, self.integer_type),
-            ir.Constant(self.integer_type, [23] * self._lanes),
+            builder.bitcast(rounded, INTEGERS),
+            ir.Constant(INTEGERS, [23] * LANES),
         )
-        return (rest * _B + even) * builder.bitcast(exponent, self.float_type), rest * -_B + even
+        return (rest * _B + even) * builder.bitcast(exponent, FLOATS), rest * -_B + even
 
     def gradient(
         self, outputs: Sequence[Traced], upstream: Sequence[Traced], inputs: Sequence[Traced]

@@ -1,4 +1,4 @@
-"""One step of a few units, forward and backward, from the trace of the caller's equations.
+"""One step of one unit, forward and backward, from the trace of the caller's equations.
 
 The equations are an object with the method
 
@@ -7,8 +7,8 @@ The equations are an object with the method
 where `gates` are the four sums of weighted inputs, `states` are `(h, c)`, and `noise` is a `Noise`.
 Here a lane that is not live is made to keep its states.
 
-An operand that differs between units is a tuple with one vector for each. They are traced as one
-long vector, so that the processor can work on one unit while it waits for another's results.
+The forward step has two passes, first all activations and then the rest. As one, its chain of
+instructions is too long for the processor to work on the next unit meanwhile.
 """
 
 from typing import Any, NamedTuple
@@ -31,18 +31,14 @@ class Noise(NamedTuple):
     share: Traced
 
 
-def _operands(tape: Tape, operands: Any) -> list[Traced]:
-    parts = (
-        cgutils.unpack_tuple(tape.builder, x) for x in cgutils.unpack_tuple(tape.builder, operands)
-    )
-    return [tape.joined(vectors) for vectors in parts]
+def _operands(tape: Tape, vectors: Any) -> list[Traced]:
+    return [tape.traced(x) for x in cgutils.unpack_tuple(tape.builder, vectors)]
 
 
 def _trace(tape: Tape, equations: Any, gates: list, states: list, draw: Any, shared: Any) -> list:
     """`shared` holds the steps that are left, two draws, and zoneout's threshold and share."""
-    vectors = cgutils.unpack_tuple(tape.builder, shared)
-    left, for_h, for_c, threshold, share = (tape.joined([x] * tape.vectors) for x in vectors)
-    unit_draw = tape.joined(cgutils.unpack_tuple(tape.builder, draw))
+    left, for_h, for_c, threshold, share = _operands(tape, shared)
+    unit_draw = tape.traced(draw)
     step_draws = tape.integers(for_h), tape.integers(for_c)
     noise = Noise(tape.integers(unit_draw), step_draws, tape.integers(threshold), share)
     new = equations.update(tape, gates, states, noise)
@@ -50,19 +46,32 @@ def _trace(tape: Tape, equations: Any, gates: list, states: list, draw: Any, sha
 
 
 def _result(context: Any, tape: Tape, signature: Any, values: list[Traced]) -> Any:
-    kind = signature.return_type
-    parts = [context.make_tuple(tape.builder, kind.dtype, tape.split(x)) for x in values]
-    return context.make_tuple(tape.builder, kind, parts)
+    return context.make_tuple(tape.builder, signature.return_type, [x.value for x in values])
+
+
+@intrinsic
+def activate(_: Any, kind: Any, sums: Any, draw: Any, shared: Any) -> tuple:
+    """Each gate's activation. LLVM drops the rest of the equations."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
+        _, sum_values, *noise = values
+        tape = Tape(builder)
+        gates = _operands(tape, sum_values)
+        _trace(tape, kind.equations, gates, [tape.traced(0), tape.traced(0)], *noise)
+        return _result(context, tape, signature, [tape.activations[id(gate)] for gate in gates])
+
+    return sums(kind, sums, draw, shared), emit
 
 
 @intrinsic
 def step(_: Any, kind: Any, gates: Any, states: Any, draw: Any, shared: Any) -> tuple:
-    """Returns the two new states, and then the activations that `step_back` needs."""
+    """From what `activate` gave, the two new states, and then what `step_back` needs."""
 
     def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
         _, gate_values, state_values, *noise = values
-        tape = Tape(builder, len(draw))
+        tape = Tape(builder)
         operands = _operands(tape, gate_values), _operands(tape, state_values)
+        tape.activations = {id(gate): gate for gate in operands[0]}
         new = _trace(tape, kind.equations, *operands, *noise)
         return _result(context, tape, signature, new + tape.kept)
 
@@ -77,7 +86,7 @@ def step_back(
 
     def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
         _, kept_values, state_values, slope_values, *noise = values
-        tape = Tape(builder, len(draw))
+        tape = Tape(builder)
         tape.replayed = _operands(tape, kept_values)
         gates, old = [tape.traced(0) for _ in range(4)], _operands(tape, state_values)
         new = _trace(tape, kind.equations, gates, old, *noise)

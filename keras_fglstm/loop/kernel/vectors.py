@@ -5,7 +5,7 @@ are checked only under `NUMBA_BOUNDSCHECK=1`, so each kernel checks its shapes b
 """
 
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import llvmlite.binding
@@ -56,13 +56,14 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, size: int) -> Any:
-    """A pointer to `size` numbers of a flat float32 array: 1 or `LANES`."""
+    """A pointer to `size` numbers of a flat float32 array."""
     assert (kind.dtype, kind.ndim, kind.layout) == (types.float32, 1, "C"), kind
     array = context.make_array(kind)(context, builder, array)
     for end in (0, size - 1) if CHECKED else ():
         cgutils.do_boundscheck(context, builder, builder.add(index, index.type(end)), array.nitems)
     pointer = builder.gep(array.data, [index], inbounds=True)
-    return pointer if size == 1 else builder.bitcast(pointer, FLOATS.as_pointer())
+    several = ir.VectorType(ir.FloatType(), size)
+    return pointer if size == 1 else builder.bitcast(pointer, several.as_pointer())
 
 
 def _instruction(result: Any, arguments: tuple, emit: Callable) -> tuple:
@@ -73,12 +74,12 @@ def _instruction(result: Any, arguments: tuple, emit: Callable) -> tuple:
 def _visit(
     context: Any, builder: Any, kind: Any, array: Any, at: Any, shape: Any, stride: Any
 ) -> Any:
-    """Pointers for a vector, for a tuple of neighbours, or for such tuples `stride` apart."""
+    """Pointers for a vector, or for a tuple of them, which lie `stride` apart or side by side."""
     if shape == vector:
         return address(context, builder, kind, array, at, LANES)
-    gap = at.type(LANES) if shape.dtype == vector else stride
+    gap = at.type(LANES) if stride is None else stride
     starts = (builder.add(at, builder.mul(gap, at.type(i))) for i in range(len(shape)))
-    return [_visit(context, builder, kind, array, start, shape.dtype, stride) for start in starts]
+    return [address(context, builder, kind, array, start, LANES) for start in starts]
 
 
 def _loaded(context: Any, builder: Any, shape: Any, pointers: Any) -> Any:
@@ -97,7 +98,8 @@ def _stored(builder: Any, value: Any, pointers: Any) -> None:
 
 
 def _loading(shape: Any, arguments: tuple) -> tuple:
-    def emit(context: Any, builder: Any, data: Any, at: Any, stride: Any = None, *_: Any) -> Any:
+    def emit(context: Any, builder: Any, data: Any, at: Any, *rest: Any) -> Any:
+        stride = rest[0] if rest[1:] else None
         pointers = _visit(context, builder, arguments[0], data, at, shape, stride)
         return _loaded(context, builder, shape, pointers)
 
@@ -106,7 +108,8 @@ def _loading(shape: Any, arguments: tuple) -> tuple:
 
 def _storing(shape: Any, arguments: tuple) -> tuple:
     def emit(context: Any, builder: Any, data: Any, at: Any, *rest: Any) -> None:
-        _stored(builder, rest[-1], _visit(context, builder, arguments[0], data, at, shape, rest[0]))
+        stride = rest[0] if rest[1:] else None
+        _stored(builder, rest[-1], _visit(context, builder, arguments[0], data, at, shape, stride))
 
     return _instruction(types.void, arguments, emit)
 
@@ -123,10 +126,10 @@ def load_several(_: Any, array: Any, index: Any, count: Any) -> tuple:
 
 
 @intrinsic(prefer_literal=True)
-def load_planes(_: Any, array: Any, index: Any, stride: Any, planes: Any, count: Any) -> tuple:
-    """`planes` such tuples, which lie `stride` apart."""
-    shape = types.UniTuple(types.UniTuple(vector, count.literal_value), planes.literal_value)
-    return _loading(shape, (array, types.intp, types.intp, planes, count))
+def load_planes(_: Any, array: Any, index: Any, stride: Any, count: Any) -> tuple:
+    """A tuple of `count` vectors that lie `stride` apart."""
+    shape = types.UniTuple(vector, count.literal_value)
+    return _loading(shape, (array, types.intp, types.intp, count))
 
 
 @intrinsic
@@ -175,18 +178,46 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> tuple:
     return _instruction(vector, (vector,) * 3, lambda _, *values: multiply_add(*values))
 
 
+def _shuffled(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(INTEGERS, [*lanes]))
+
+
 @intrinsic
 def add_scaled(_: Any, sums: Any, array: Any, index: Any, x: Any) -> tuple:
-    """`sums[i] + array[index + i] * x` for each vector of the tuple `sums`."""
+    """`sums[i] + array[index + i] * x` for each vector of the tuple `sums`, which is `paired`.
+
+    A processor can multiply faster than it can load one number for each product. So two numbers are
+    loaded at once, and meet first the even lanes of `x` and then the odd ones.
+    """
 
     def emit(context: Any, builder: Any, old: Any, data: Any, at: Any, x: Any) -> Any:
-        new = []
-        for i, each in enumerate(cgutils.unpack_tuple(builder, old)):
-            pointer = address(context, builder, array, data, builder.add(at, at.type(i)), 1)
-            new.append(multiply_add(builder, broadcast(builder, builder.load(pointer)), x, each))
+        halves = [_shuffled(builder, x, x, (i & ~1 | odd for i in range(LANES))) for odd in (0, 1)]
+        new, two = cgutils.unpack_tuple(builder, old), ir.VectorType(ir.FloatType(), 2)
+        for i in range(0, len(new), 2):
+            pair = builder.load(
+                address(context, builder, array, data, builder.add(at, at.type(i)), 2), align=4
+            )
+            pair = _shuffled(builder, pair, ir.Constant(two, None), [0, 1] * (LANES // 2))
+            new[i : i + 2] = (multiply_add(builder, pair, halves[j], new[i + j]) for j in (0, 1))
         return context.make_tuple(builder, sums, new)
 
     return _instruction(sums, (sums, array, types.intp, vector), emit)
+
+
+@intrinsic
+def paired(_: Any, sums: Any) -> tuple:
+    """Trade the odd lanes of each even vector for the even lanes of the next. It undoes itself."""
+
+    def emit(context: Any, builder: Any, old: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, old)
+        new = [
+            _shuffled(builder, *pair, ((i & ~1 | odd) + i % 2 * LANES for i in range(LANES)))
+            for pair in zip(vectors[::2], vectors[1::2], strict=True)
+            for odd in (0, 1)
+        ]
+        return context.make_tuple(builder, sums, new)
+
+    return _instruction(sums, (sums,), emit)
 
 
 @intrinsic
