@@ -16,7 +16,6 @@ import pandas as pd
 import polars as pl
 
 from keras_fglstm.data import Cohort, Table, load_events, load_physionet2012
-from keras_fglstm.data.batching import by_length
 
 
 def pivot_loop(folder, features):
@@ -59,7 +58,7 @@ def time_whole_stays(folder, scratch):
     timed("load_events", load)
     timed("save", lambda: cohort.save(path))
     timed(f"Cohort.load of {path.stat().st_size / 1e6:.0f} MB", lambda: Cohort.load(path))
-    batches = by_length(cohort.lengths, 64, np.random.default_rng(0))
+    batches = np.array_split(np.random.default_rng(0).permutation(len(cohort)), len(cohort) // 64)
     for place, stays in (("in memory", cohort), ("from the file", Cohort.load(path))):
         title = f"x and y of {len(batches)} batches, {place}"
         timed(title, lambda s=stays: sum(s[rows].x.size + s[rows].y.size for rows in batches))

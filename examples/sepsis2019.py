@@ -150,6 +150,8 @@ def main() -> None:
         return
 
     gain = gains(test)
+    for risk in risks.values():  # no alarm rings before a record's first row
+        risk[np.isnan(np.fmax.accumulate(gain, axis=1))] = np.nan
     found = evaluation.write_report(
         args.out / "report.html",
         np.where(np.isnan(gain), np.nan, gain > 0),

@@ -1,3 +1,4 @@
+import gc
 import os
 import tarfile
 from pathlib import Path
@@ -5,11 +6,20 @@ from pathlib import Path
 import pytest
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# Tracing makes millions of objects that a backend keeps, and the collector would visit them again
+# and again.
+gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def old_objects_set_aside():
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
 def data_dir():
-    """The folder of open ICU data that docs/contributing.md describes."""
+    """The folder of open ICU data that docs/architecture.md describes."""
     if "FGLSTM_DATA" not in os.environ:
         pytest.skip("set FGLSTM_DATA to run the tests on real data")
     return Path(os.environ["FGLSTM_DATA"])

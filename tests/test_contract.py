@@ -49,14 +49,21 @@ def adapted(layer, cohort):
     return layer
 
 
+@keras.saving.register_keras_serializable("tests")
+class MaskOfFirst(layers.Concatenate):
+    per_step = True
+
+    def compute_mask(self, inputs, mask=None):
+        return mask and mask[0]
+
+
 def at_measured_steps(unmasked):
     """A builder around a layer that masks nothing, beside one that does."""
 
     def build(cohort):
         inputs = keras.Input((None, 3))
         parts = [adapted(fg.FeatureGrouping(), cohort)(inputs), unmasked(inputs, cohort)]
-        measured = ops.max(ops.cast(ops.logical_not(ops.isnan(inputs)), "float32"), axis=-1) > 0
-        x = layers.GlobalAveragePooling1D()(layers.Concatenate()(parts), mask=measured)
+        x = layers.GlobalAveragePooling1D()(MaskOfFirst()(parts))
         return keras.Model(inputs, layers.Dense(1, "sigmoid", dtype="float32")(x))
 
     return build

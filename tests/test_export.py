@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -95,6 +96,12 @@ def test_the_recommended_model(best, name, tmp_path):
     command = [sys.executable, "-c", RUN, name, *cases]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.tflite"])
+def test_risks_by_horizon_at_each_step(name, tmp_path):
+    model = keras.saving.load_model(Path(__file__).parent / "fixtures/each-step-v1/model.keras")
+    assert export(model, tmp_path / name, [SHORT[..., :2], STATIC[:3]]) < 1e-4
 
 
 def test_a_file_that_does_not_match_is_not_written(tmp_path):

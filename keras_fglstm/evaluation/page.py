@@ -88,6 +88,9 @@ def canvas(width: float, height: float) -> Iterator[Any]:
 
 def picture(figure: Any, text: str) -> str:
     """Embed a figure, described by `text`. Call it inside the `canvas` that made the figure."""
+    for axis in figure.axes:
+        if axis.get_xscale() == "linear" and abs(axis.get_xlim()[1]) < 0.5:
+            axis.locator_params("x", nbins=5)  # Labels such as 0.025 are long.
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", dpi=150, metadata={"Date": None})
     source = "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -144,9 +144,9 @@ class FGLSTM(Recurrent):
             **kwargs,
         )
 
-    def check_origin(self, origin: Origin, width: int) -> None:
-        super().check_origin(origin, width)
-        if self.skip_unmeasured and origin.channels:
+    def meet(self, origin: Origin, width: int) -> None:
+        super().meet(origin, width)
+        if self.check_input and self.skip_unmeasured and origin.channels:
             features = origin.width // len(origin.channels)
             own = self.groups if isinstance(self.groups, int) else len(self.groups)
             if "indicators" not in origin.channels or (origin.width, features) != (width, own):

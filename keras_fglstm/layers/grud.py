@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from keras_fglstm.layers.cell import Inputs
 from keras_fglstm.layers.grud_cell import NONE_SUMMED, GRUDCell, fade, impute
 from keras_fglstm.layers.origin import CHANNELS, Origin
-from keras_fglstm.layers.recurrent import Recurrent
+from keras_fglstm.layers.recurrent import Recurrent, of_cell
 from keras_fglstm.loop.backend import Tensor
 
 
@@ -75,6 +75,8 @@ class GRUD(Recurrent):
         Che et al., "Recurrent neural networks for multivariate time series with missing values",
         Scientific Reports 8, 2018.
     """
+
+    summed = of_cell("summed")
 
     def __init__(
         self,

@@ -76,11 +76,9 @@ def recommended(
         x_train = x_train if cohort is None else cohort
         labels_of(x_train, "x_train", target)
         goal = Target.of(target, x_train, weights_of(x_train, target, None, None), horizons)
-    given = {"pairs": pairs, "learning_rate": learning_rate}
-    settings: dict[str, Any] = defaults(goal.per_step) | {
-        name: v for name, v in given.items() if v is not None
-    }
-    settings |= {"units": units, "dropout": dropout, "sparsity": sparsity}
+    settings, optional = defaults(goal.per_step), {"pairs": pairs, "learning_rate": learning_rate}
+    settings.update(units=units, dropout=dropout, sparsity=sparsity)
+    settings.update({name: value for name, value in optional.items() if value is not None})
     return _build(x_train, static, goal, averaged=True, **settings)
 
 
@@ -119,15 +117,12 @@ def _build(
     grouped = grouping(trimmed)
     if target.per_step:
         lengths = x_train.lengths
-        trends = _like(grouping, Trends(max(1, np.median(lengths) / MEMORIES)))
-        table, stays = trends(trimmed), len(lengths)
+        stays, memory = len(lengths), max(1, np.median(lengths) / MEMORIES)
+        table = _like(grouping, Trends(memory))(trimmed)
         context = [Clock(int(lengths.max()))(inputs[0]), *map(_at_each_step, statics)]
     else:
-        summaries, scale = _like(grouping, Summaries()), StaticFeatures(indicators=False, clip=5.0)
-        parts = chunks(cohort_of(x_train) or x_train)
-        rows = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in parts])
-        scale.adapt(rows)
-        table, stays, context = joined([scale(summaries(trimmed)), *statics]), len(rows), []
+        stays, summaries = _scaled_summaries(x_train, trim, grouping, trimmed)
+        table, context = joined([summaries, *statics]), statics
     # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
     penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / stays**0.5
     logits = []
@@ -138,7 +133,7 @@ def _build(
         if target.per_step:
             logits += [_head([x, *context], target, 0.002 * penalty, 0) for x in (recurrent, table)]
         else:
-            logits.append(_head([joined([recurrent, *statics])], target, 0.006 * penalty, 0.2))
+            logits.append(_head([joined([recurrent, *context])], target, 0.006 * penalty, 0.2))
             bent = keras.layers.Dropout(0.1)(_bent(table))
             logits.append(_head([bent], target, 0.03 * penalty, 0.1))
     logit = MeanLogit(target.outputs, target.link, dtype="float32")(joined(logits))
@@ -147,6 +142,17 @@ def _build(
         learning_rate, weight_decay=0.1, use_ema=averaged, ema_momentum=momentum
     )
     return compiled("recommended", inputs, target.last_layer()(logit), optimizer, target)
+
+
+def _scaled_summaries(
+    x_train: Any, trim: Winsorize, grouping: FeatureGrouping, trimmed: Tensor
+) -> tuple[int, Tensor]:
+    """The number of training stays, and the summaries of `trimmed`, standardized as theirs are."""
+    summaries, scale = _like(grouping, Summaries()), StaticFeatures(indicators=False, clip=5.0)
+    parts = chunks(cohort_of(x_train) or x_train)
+    rows = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in parts])
+    scale.adapt(rows)
+    return len(rows), scale(summaries(trimmed))
 
 
 def _like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:

@@ -88,11 +88,8 @@ class AllEpochs(keras.utils.PyDataset):
             return inputs, self.y[stays], self.weights[stays]
         exists = np.arange(steps) < self.lengths[stays, None]
         rows = (self.starts[stays, None] + np.arange(steps)) * exists
-        return (
-            inputs,
-            np.where(exists[..., None], self.y[rows], np.nan),
-            self.weights[rows] * exists,
-        )
+        y = np.where(exists[..., None], self.y[rows], np.nan)
+        return inputs, y, self.weights[rows] * exists
 
     def fit(self, callbacks: Sequence[keras.callbacks.Callback], **options: Any) -> None:
         """Train the model. `options` go to `keras.Model.fit`."""

@@ -104,9 +104,8 @@ def run(model: keras.Model, cohort: Cohort, padded: bool = True, checked: bool =
             if checked:
                 _check_result(model, inputs, y, batch.stay_ids[stay])
             if i == len(results):
-                results.append(
-                    np.full((*shape, *y.shape[1:]), np.nan if y.dtype.kind == "f" else 0, y.dtype)
-                )
+                unknown = 0 if y.dtype.kind in "biu" else np.nan
+                results.append(np.full((*shape, *y.shape[1:]), unknown, y.dtype))
             results[i][place] = y
     return tree.pack_sequence_as(outputs, results)
 
@@ -123,11 +122,8 @@ def sizes_of(model: keras.Model, lengths: np.ndarray) -> np.ndarray:
 
 def model_steps(model: keras.Model) -> int:
     """The one number of steps that a model takes, or 0 if it takes any."""
-    return (
-        max((x.shape[1] or 0 for x in model.inputs if x.ndim > 2), default=0)
-        if has_graph(model)
-        else 0
-    )
+    inputs = model.inputs if has_graph(model) else []
+    return max((x.shape[1] or 0 for x in inputs if x.ndim > 2), default=0)
 
 
 def _batches(model: keras.Model, cohort: Cohort) -> Iterator[tuple[np.ndarray, int, int]]:
@@ -199,6 +195,6 @@ def check_horizon(model: keras.Model, schema: Schema, cohort: Cohort) -> None:
     if any(not np.isnan(x[:, steps:]).all() for x in cohort.chunks()):
         raise ValueError(
             f"The model predicts from the first {schema.horizon_hours:g} hours. Received: later "
-            f"measurements, with horizon_hours={cohort.horizon_hours:g}. Load the data with "
+            f"measurements, with horizon_hours={cohort.horizon_hours}. Load the data with "
             "like=model, or pass accept_shift=True."
         )

@@ -122,6 +122,12 @@ def test_whole_stays_take_one_label_each():
     assert evaluation.score(~np.isnan(TEST.metadata["onset"]), risk)["auroc"] > 0.85
 
 
+def test_a_model_with_a_horizon_refuses_longer_whole_stays():
+    early = Cohort(TRAIN.x[:, :4], TRAIN.features, window_minutes=TRAIN.window_minutes)
+    with pytest.raises(ValueError, match="first 12 hours"):
+        models.predict(own(fg.FGLSTM(1, 3), cohort=early), TEST)
+
+
 @pytest.mark.parametrize(
     "make",
     [
