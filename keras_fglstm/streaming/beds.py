@@ -61,6 +61,8 @@ class Bed:
 
     def last_measured(self, step: int) -> int:
         """The latest window up to `step` that has an event, and at least the first open one."""
+        if step in self.events:  # as it mostly is, which spares a look at every open window
+            return step
         return max([self.first_open, *(window for window in self.events if window <= step)])
 
     def close(self, first_open: int) -> None:
