@@ -31,9 +31,14 @@ def files_in(folder: Path) -> list[Path]:
     return files
 
 
+def rows_of(file: Path) -> csv.DictReader:
+    return csv.DictReader(file.read_text().splitlines(), delimiter="|")
+
+
 def load(folder: Path, like: Cohort | None = None) -> Cohort:
     files = files_in(folder)
-    labelled = like is None or LABEL in files[0].read_text().partition("\n")[0]
+    # Test files can be scored only if they have labels, and some sepsis.
+    labelled = like is None or any(row.get(LABEL) == "1" for f in files for row in rows_of(f))
     table = Table(files, filename="stay", time_unit="hours")
     options = {"label": LABEL, "per_step": True} if labelled else {}
     options |= {"window_minutes": 60, "horizon_hours": None, "static": STATIC, "like": like}
@@ -111,7 +116,7 @@ def write_predictions(path: Path, folder: Path, test: Cohort, risk: np.ndarray, 
         writer = csv.writer(output)
         writer.writerow(["stay", "hour", "risk", "alarm"])
         for file in files_in(folder):
-            for row in csv.DictReader(file.read_text().splitlines(), delimiter="|"):
+            for row in rows_of(file):
                 at = position[file.stem], int(float(row[HOUR])), 0
                 writer.writerow([file.stem, at[1], f"{risk[at]:.6g}", int(alarm[at])])
 
