@@ -72,6 +72,7 @@ def test_outputs_and_gradients_equal_a_masked_lstm(units, groups, width, stays, 
 
 
 def test_the_paths_for_very_large_inputs_give_the_same(monkeypatch):
+    keras.utils.set_random_seed(0)
     x, mask = sample(8, stays=64, steps=40)
     layer, mask = FGLSTM(16, 4, zoneout=0.2, return_sequences=True), ops.convert_to_tensor(mask)
     layer.build(x.shape)

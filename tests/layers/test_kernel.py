@@ -39,6 +39,7 @@ def on_kernel(module=grouped, name="forward"):
 
 def random_case(seed):
     """A built layer, its input, its initial states and its mask."""
+    keras.utils.set_random_seed(seed)
     rng = np.random.default_rng(seed)
     stays, steps = int(rng.choice([1, 2, 5, 19, 35])), int(rng.integers(2, 40))
     groups = (
