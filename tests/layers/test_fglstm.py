@@ -79,7 +79,11 @@ def test_the_paths_for_very_large_inputs_give_the_same(monkeypatch):
     expected = gradients(layer, x, mask=mask)
     monkeypatch.setattr(fglstm_cell, "WIDEST_FUSED", 0)
     monkeypatch.setattr(portable, "EAGER_VALUES", 0)
-    keras.tree.map_structure(close, gradients(layer, x, mask=mask), expected)
+    for a, b in zip(
+        *map(keras.tree.flatten, (gradients(layer, x, mask=mask), expected)), strict=True
+    ):
+        size = max(1, abs(array(b)).max())  # each is a sum over thousands of steps
+        close(a / size, b / size)
 
 
 @pytest.mark.parametrize(

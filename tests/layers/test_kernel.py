@@ -80,9 +80,9 @@ def outputs_and_gradients(layer, x, states, mask, training=True):
     return [array(ops.convert_to_tensor(tensor)) for tensor in keras.tree.flatten(found)]
 
 
-def agree(found, wanted):
+def agree(found, wanted, share=1e-5):
     for a, b in zip(found, wanted, strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-5 * max(1, np.nanmax(abs(b), initial=0)), rtol=0)
+        np.testing.assert_allclose(a, b, atol=share * max(1, np.nanmax(abs(b), initial=0)), rtol=0)
 
 
 # XLA compiles the portable loop for each case, which takes seconds.
@@ -92,8 +92,10 @@ def test_both_loops_give_the_same_outputs_and_gradients(seed, monkeypatch):
     case, training = random_case(seed), seed % 5 != 4
     with on_kernel(name="backward"):
         found = outputs_and_gradients(*case, training)
+    # A saturated gate's slope is its last bit, and a weight's gradient is that times the input.
+    last_bit = np.finfo("float32").eps * np.nanmax(abs(case[1]), initial=0)
     with portable():
-        agree(found, outputs_and_gradients(*case, training))
+        agree(found, outputs_and_gradients(*case, training), max(1e-5, last_bit))
     assert all(np.isfinite(result).all() for result in found)
 
 
