@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 import tarfile
 from pathlib import Path
 
@@ -15,6 +16,12 @@ gc.set_threshold(50_000)
 def old_objects_set_aside():
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Keras draws its initial weights from Python's generator, so each test gets the same ones."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -10,24 +10,20 @@ members that are not compressed, so that any stay can be read where it lies:
 in `label_rows.npy`.
 """
 
-import json
 import struct
 import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from keras_fglstm._files import replacing
+from keras_fglstm._files import Format, replacing
 from keras_fglstm.data.batching import in_order
 from keras_fglstm.data.steps import Steps, edges_of, gather
 
-FORMAT = "keras-fglstm cohort"
-VERSION = 2
+FORMAT = Format("Cohort", 2, "header.json")
 FIELDS = (
     "features",
     "label_names",
@@ -53,13 +49,13 @@ def write(
     x: Steps,
 ) -> None:
     """Save a cohort, reading `x` a few stays at a time."""
-    header = {"format": FORMAT, "version": VERSION, **fields, "metadata": list(metadata)}
+    header = {**fields, "metadata": list(metadata), "steps": x.fixed}
     arrays = {**arrays, **{f"metadata_{i}": values for i, values in enumerate(metadata.values())}}
     with (
         replacing(path) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        archive.writestr("header.json", json.dumps(header | {"steps": x.fixed}))
+        archive.writestr(FORMAT.header, FORMAT.stamped(header))
         arrays |= {"lengths": x.lengths, "counts": _write_measured(archive, x)}
         for name, values in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
@@ -85,34 +81,20 @@ def _write_measured(archive: zipfile.ZipFile, x: Steps) -> np.ndarray:
 
 def read(path: str | PathLike[str]) -> dict[str, Any]:
     """The arguments of `Cohort` that a saved file holds."""
-    try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
-            header = json.loads(bytes(saved["header.json"]))
-            if header["version"] <= VERSION:
-                names = {"stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
-                metadata = {k: saved[f"metadata_{i}"] for i, k in enumerate(header["metadata"])}
-                arrays = {name: saved[name] for name in names}
-                arrays |= (
-                    {"x": saved["x"]} if header["version"] == 1 else _open(file, saved, header)
-                )
-                fields = {name: header[name] for name in FIELDS if name in header}
-                return fields | arrays | {"metadata": metadata}
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError) as error:
-        raise ValueError(
-            f"The file is damaged, or Cohort.save did not write it ({error}). "
-            f"Received: path={str(path)!r}."
-        ) from error
-    raise ValueError(
-        f"This release reads cohort formats up to version {VERSION}. "
-        f"Received: version={header['version']}. Upgrade keras-fglstm."
-    )
+    with FORMAT.opened(path) as (header, saved):
+        names = {"stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
+        metadata = {k: saved[f"metadata_{i}"] for i, k in enumerate(header["metadata"])}
+        arrays = {name: saved[name] for name in names}
+        arrays |= {"x": saved["x"]} if header["version"] == 1 else _open(saved, header)
+    fields = {name: header[name] for name in FIELDS if name in header}
+    return fields | arrays | {"metadata": metadata}
 
 
-def _open(file: BinaryIO, saved: Any, header: Mapping[str, Any]) -> dict[str, Any]:
+def _open(saved: Any, header: Mapping[str, Any]) -> dict[str, Any]:
     """`x`, left in the file, and `y` if it is at each step."""
     lengths, width = saved["lengths"], len(header["features"])
-    bits = _bytes(file, saved.zip, "measured.bits").reshape(lengths.sum(), -(-width // 8))
-    values = _bytes(file, saved.zip, "values.float32").view("<f4")
+    bits = _bytes(saved.zip, "measured.bits").reshape(lengths.sum(), -(-width // 8))
+    values = _bytes(saved.zip, "values.float32").view("<f4")
     source = _Measured(bits, edges_of(lengths), values, edges_of(saved["counts"]), width)
     found = {"x": Steps(source, lengths, width, header["steps"])}
     if "label_rows" in saved:
@@ -120,7 +102,7 @@ def _open(file: BinaryIO, saved: Any, header: Mapping[str, Any]) -> dict[str, An
     return found
 
 
-def _bytes(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def _bytes(archive: Any, name: str) -> np.ndarray:
     info = archive.getinfo(name)
     if info.file_size < MAPPED_FROM or info.compress_type != zipfile.ZIP_STORED:
         return np.frombuffer(archive.read(name), np.uint8)
@@ -128,9 +110,9 @@ def _bytes(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> np.ndarray:
         while member.read(2**20):  # which compares the checksum at the end
             pass
     # A member's header has 30 bytes, and ends with the sizes of two fields that follow it.
-    file.seek(info.header_offset + 26)
-    start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
-    return np.asarray(np.memmap(file, np.uint8, "r", start, info.file_size))
+    archive.fp.seek(info.header_offset + 26)
+    start = info.header_offset + 30 + sum(struct.unpack("<HH", archive.fp.read(4)))
+    return np.asarray(np.memmap(archive.fp, np.uint8, "r", start, info.file_size))
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """A Sequential or Functional model as a flat list of calls."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -33,11 +32,21 @@ def substitute(structure: Any, known: dict[int, Any]) -> Any:
     return tree.map_structure(lambda x: known[id(x)] if is_symbolic(x) else x, structure)
 
 
-def all_layers(model: Any) -> Iterator[keras.layers.Layer]:
-    """A model's layers, and those of the models inside it."""
-    for layer in getattr(model, "layers", ()):
-        yield layer
-        yield from all_layers(layer)
+def all_layers(outer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """Every layer inside a model or a layer, at any depth. Keras lists only a model's own."""
+    found: dict[int, keras.layers.Layer] = {}
+
+    def visit(value: Any) -> None:
+        if isinstance(value, keras.layers.Layer):
+            if id(value) not in found:
+                found[id(value)] = value
+                visit(vars(value))
+        elif isinstance(value, dict | list | tuple | set):
+            for item in value.values() if isinstance(value, dict) else value:
+                visit(item)
+
+    visit(outer)
+    return [*found.values()][1:]
 
 
 def has_graph(layer: Any) -> bool:

@@ -5,11 +5,15 @@ earlier parts, while forward filling and time differences have forgotten them.
 """
 
 import inspect
-from collections.abc import Iterable, Iterator
+import traceback
+import weakref
+from collections.abc import Iterable
 
 import keras
 
 from keras_fglstm.graph.walk import all_layers
+
+_CHECKED: weakref.WeakSet = weakref.WeakSet()  # so that an eager step does not walk its model again
 
 
 def refuse_stateful(layers: Iterable[keras.layers.Layer], after: str) -> None:
@@ -22,17 +26,17 @@ def refuse_stateful(layers: Iterable[keras.layers.Layer], after: str) -> None:
             )
 
 
-def layers_around() -> Iterator[keras.layers.Layer]:
-    """The layers of each model that is being built or called at this moment.
+def refuse_stateful_around(after: str, symbolic: bool) -> None:
+    """Check each model or layer that is being built or called at this moment.
 
     Keras tells a layer nothing of its model, and its own recurrent layers cannot be made to check
     their input. So the models are found among the callers. That decides only whether to refuse,
-    and never what is computed.
+    and never what is computed. A model changes only by being built, from `symbolic` tensors.
     """
-    frame, seen = inspect.currentframe(), set()
-    while frame := frame and frame.f_back:
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code.co_name.endswith(("call", "build")):
-            model = frame.f_locals.get("self")
-            if isinstance(model, keras.Model) and id(model) not in seen:
-                seen.add(id(model))
-                yield from all_layers(model)
+            outer = frame.f_locals.get("self")
+            if isinstance(outer, keras.layers.Layer) and (symbolic or outer not in _CHECKED):
+                refuse_stateful(all_layers(outer), after)
+                if not symbolic:
+                    _CHECKED.add(outer)

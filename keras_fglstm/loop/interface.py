@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_fglstm.loop.host import HostCall, Tensor
@@ -49,9 +50,9 @@ class Backend:
         """`x`, with a check at run time if a traced function does not know its width."""
         return x
 
-    def was_restored(self, variable: keras.Variable) -> bool:
-        """Whether the backend's own checkpoints gave `variable` a value other than zero."""
-        return False
+    def restored(self, variable: keras.Variable) -> np.ndarray:
+        """What the backend's own checkpoints, which bypass `assign`, put in a variable of zeros."""
+        return np.zeros(variable.shape)
 
     def shares_batches(self) -> bool:
         """Whether each batch is divided among several devices."""

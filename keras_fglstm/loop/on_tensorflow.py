@@ -93,9 +93,9 @@ class TensorFlow(Backend):
             return tf.ensure_shape(x, (*[None] * (rank - 1), width), name="wrong_input_width")
         return x
 
-    def was_restored(self, variable: keras.Variable) -> bool:
+    def restored(self, variable: keras.Variable) -> np.ndarray:
         with tf.init_scope():
-            return bool(variable.numpy().any())
+            return variable.numpy()
 
     def shares_batches(self) -> bool:
         return tf.distribute.get_strategy().num_replicas_in_sync > 1

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import torch
 from keras import ops
 
@@ -22,8 +23,8 @@ class Torch(Backend):
             return call.portable(inputs)
         return _Kernel.apply(FlatCall(call, inputs), *tensors)
 
-    def was_restored(self, variable: keras.Variable) -> bool:
-        return bool(ops.any(variable))  # load_state_dict copies into the tensor
+    def restored(self, variable: keras.Variable) -> np.ndarray:
+        return ops.convert_to_numpy(variable)  # load_state_dict copies into the tensor
 
 
 def _is_plain(x: Tensor) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm._outliers import without_outliers
-from keras_fglstm.layers.stateful import layers_around, refuse_stateful
+from keras_fglstm.layers.stateful import refuse_stateful_around
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.loop.cellwise import Followed, Recurrence, active, follow
 from keras_fglstm.preprocessing import series
@@ -34,10 +34,12 @@ class _Seen(keras.Variable):
 
     def assign(self, value: Tensor) -> Tensor:
         if not backend.is_traced(value):
-            kinds = ops.convert_to_numpy(value)
-            self.filled = bool(kinds.any())
-            self.summed = (*np.flatnonzero(kinds == SUMMED).tolist(),) if self.filled else None
+            self.note(ops.convert_to_numpy(value))
         return super().assign(value)
+
+    def note(self, kinds: np.ndarray) -> None:
+        self.filled = bool(kinds.any())
+        self.summed = (*np.flatnonzero(kinds == SUMMED).tolist(),) if self.filled else None
 
 
 class AdaptedLayer(RawLayer):
@@ -62,10 +64,11 @@ class AdaptedLayer(RawLayer):
         super().__init__(time_column, **kwargs)
         self.schema: Schema | None = None
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         if self.guards_history:
-            refuse_stateful(layers_around(), f"{type(self).__name__} {self.name!r}")
-        return super().__call__(*args, **kwargs)
+            symbolic = isinstance(inputs, keras.KerasTensor)
+            refuse_stateful_around(f"{type(self).__name__} {self.name!r}", symbolic)
+        return super().__call__(inputs, *args, **kwargs)
 
     @property
     def reads_times(self) -> bool:
@@ -165,7 +168,8 @@ class AdaptedLayer(RawLayer):
         return ops.where(self.seen > UNSEEN, 0.0, NAN)
 
     def _read_all(self, inputs: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        self.seen.filled = self.seen.filled or backend.was_restored(self.seen)
+        if not self.seen.filled:
+            self.seen.note(backend.restored(self.seen))
         if not self.seen.filled:
             raise ValueError(
                 f"{type(self).__name__} has no statistics yet. "

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import tree
 
+from keras_fglstm._files import Format
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.profile import has_names
@@ -19,7 +20,6 @@ from keras_fglstm.models.prediction import check_horizon
 from keras_fglstm.schema import Schema
 from keras_fglstm.streaming import identity, rows
 from keras_fglstm.streaming.plan import Plan
-from keras_fglstm.streaming.saving import Format
 
 FORMAT = Format("Stream", 2)  # version 1 has no `settings` in its header
 

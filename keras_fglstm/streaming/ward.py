@@ -13,6 +13,7 @@ import keras
 import numpy as np
 from keras import tree
 
+from keras_fglstm._files import Format
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.windows import MAX_STEPS
@@ -24,7 +25,6 @@ from keras_fglstm.streaming.clock import Grid, Time
 from keras_fglstm.streaming.explaining import Explainer, Explanation
 from keras_fglstm.streaming.plan import Plan
 from keras_fglstm.streaming.readings import Event, Value, Variables
-from keras_fglstm.streaming.saving import Format
 from keras_fglstm.streaming.stream import Id, plain_id
 
 FORMAT = Format("Ward", 1)

@@ -118,13 +118,22 @@ def through(stack, x):
     return x
 
 
-class Subclassed(keras.Model):
+class Block(layers.Layer):
     def __init__(self, stack):
         super().__init__()
         self.stack = stack
 
     def call(self, x):
         return through(self.stack, x)
+
+
+class Built(Block):
+    def build(self, shape):
+        self.stack[0].build(shape)
+
+
+class Subclassed(Block, keras.Model):
+    pass
 
 
 @pytest.mark.filterwarnings("ignore:.*mask")
@@ -135,8 +144,9 @@ class Subclassed(keras.Model):
         lambda: [layers.LSTM(1, stateful=True)],
         lambda: [layers.RNN(fg.FGLSTMCell(1, 6), stateful=True)],
         lambda: [layers.Conv1D(6, 1), FGLSTM(1, 6, stateful=True)],
+        lambda: [Built([Built([layers.LSTM(1, stateful=True)])])],
     ],
-    ids=["LSTM", "cell", "no mask"],
+    ids=["LSTM", "cell", "no mask", "own layer"],
 )
 def test_any_stateful_layer_in_any_model_is_refused(form, rest):
     grouping, inputs = adapted(FeatureGrouping()), keras.Input((None, 6), 32)
@@ -148,6 +158,17 @@ def test_any_stateful_layer_in_any_model_is_refused(form, rest):
     with pytest.raises(ValueError, match="Stream"):
         make([grouping, *rest()]).predict_on_batch(X)
     assert np.isfinite(array(make([grouping, layers.LSTM(1)])(X))).all()  # the remedy
+
+
+@pytest.mark.filterwarnings("ignore:.*mask")
+def test_a_stateful_layer_is_refused_inside_a_layer_and_when_added_later():
+    grouping = adapted(FeatureGrouping())
+    with pytest.raises(ValueError, match="Stream"):
+        Block([grouping, layers.LSTM(1, stateful=True)])(X)
+    model = keras.Sequential([keras.Input((None, 6), 32), grouping])
+    model(X)
+    with pytest.raises(ValueError, match="Stream"):
+        model.add(layers.LSTM(1, stateful=True))
 
 
 def test_a_stateful_model_saved_before_the_check_opens_and_stays_unchecked(tmp_path):
@@ -223,10 +244,12 @@ def test_tf_data_runs_only_the_layers_that_need_no_mask():
 
 
 def test_a_checkpoint_fills_a_layer_that_was_never_adapted(tmp_path):
-    saved, other = (
-        keras.Sequential([keras.Input((None, 6)), layer, FGLSTM(2, [0, 0, 0, 1, 1, 2])])
-        for layer in (adapted(FeatureGrouping()), FeatureGrouping())
-    )
+    def model(grouping):
+        x = grouping(inputs := keras.Input((None, 6)))
+        return keras.Model(inputs, FGLSTM(1, [0, 0, 0, 1, 1, 2])(x) + GRUD(3)(x))
+
+    saved = model(adapted(FeatureGrouping(deltas=True), Cohort(X, summed=["4", "5"])))
+    other = model(FeatureGrouping(deltas=True))
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 

@@ -162,6 +162,7 @@ def test_each_target_is_learned_at_each_step(target):
 def test_weights_for_stays_steps_and_classes_agree():
     cohort = TRAIN[:64]
     model = own(cohort=cohort)
+    model.compile(keras.optimizers.SGD(0.1))  # Adam's first steps show only the gradient's sign
 
     def risks(**weights):
         found = models.train(cohort, model=model, epochs=2, verbose=False, **weights)
