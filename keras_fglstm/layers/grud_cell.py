@@ -16,7 +16,7 @@ from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.loop.portable import Job, scan
 
-PREPARED_STEPS = 15  # few enough to stay in cache
+PREPARED_STEPS = 24  # few enough to stay in cache
 NONE_SUMMED: dict[str, Any] = {"summed": ()}  # for a saved model that does not say
 
 
@@ -33,8 +33,7 @@ def _remember(x: Tensor, m: Tensor, last: Tensor) -> Tensor:
 
 
 class _InputWeights(NamedTuple):
-    kernel: tuple
-    bias: Tensor
+    kernel: tuple  # whose last column is the bias
     input_decay: Tensor
     input_decay_bias: Tensor
     hidden_decay: tuple
@@ -44,7 +43,7 @@ class _InputWeights(NamedTuple):
 def _from_inputs(w: _InputWeights, x: Tensor, m: Tensor, d: Tensor, last: Tensor) -> tuple:
     """All of a step that does not depend on h: the inputs' share of the sums, and h's decay."""
     imputed = impute(x, m, last, fade(w.input_decay * d + w.input_decay_bias))
-    sums = arithmetic.product(w.kernel, ops.concatenate([imputed, m])) + w.bias
+    sums = arithmetic.product(w.kernel, ops.concatenate([imputed, m, ops.ones_like(m[:1])]))
     x_zr, x_c = ops.split(sums, [2 * w.hidden_decay_bias.shape[0]])
     return x_zr, x_c, fade(arithmetic.product(w.hidden_decay, d) + w.hidden_decay_bias)
 
@@ -190,11 +189,12 @@ class GRUDCell(Cell):
             # Scaling an indicator would break the imputation, so a dropped feature is not measured.
             m = m * ops.sign(ops.split(input_scale, 3)[1])
         w, u, b, w_x, b_x, w_h, b_h = whole.weights
+        w = ops.concatenate([w, b[None]])
         w, u_zr, u_c, w_h = (
             arithmetic.with_transpose(ops.transpose(matrix))
             for matrix in (w, *ops.split(u, [2 * self.units], axis=1), w_h)
         )
-        on_inputs = _InputWeights(w, b[:, None], w_x[:, None], b_x[:, None], w_h, b_h[:, None])
+        on_inputs = _InputWeights(w, w_x[:, None], b_x[:, None], w_h, b_h[:, None])
         job = whole._replace(weights=(on_inputs, u_zr, u_c), inputs=(x, m, d))
         return [job if backend.compiles else self._prepared(job)]
 

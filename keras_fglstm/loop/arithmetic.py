@@ -33,7 +33,7 @@ def with_transpose(matrix: Tensor) -> tuple[Tensor, Tensor]:
 def product(pair: tuple[Tensor, Tensor], columns: Tensor) -> Tensor:
     """`matrix @ columns`, for a pair from `with_transpose`."""
     if not backend.compiles:
-        return pair[0] @ columns  # without the checks of ops.matmul, which a Python loop would feel
+        return backend.matmul(pair[0], columns)
     if backend.may_be_exported():
         return ops.matmul(pair[0], columns)
     return ops.custom_gradient(_product)(*pair, columns)

@@ -30,6 +30,10 @@ class Backend:
         """The outputs of `call`: from its kernel where that can run, and else from `portable`."""
         return call.portable(inputs)
 
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        """For a Python loop, which would feel the checks of `ops.matmul`."""
+        return left @ right
+
     def may_be_exported(self, training: bool = False) -> bool:
         """Whether a converter may yet read this trace. None reads XLA calls or custom gradients."""
         return False

@@ -12,10 +12,12 @@ from keras import ops
 from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
 from keras_fglstm.loop.interface import Backend
 
+LARGE_PRODUCT = 10_000_000  # multiplications, from which oneDNN repays its start
+
 
 class Torch(Backend):
     def run(self, call: HostCall, inputs: Any, training: bool) -> Sequence[Tensor]:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if _is_tracing():
             return call.portable(inputs)
         tensors = tensors_in(inputs)
         differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
@@ -23,8 +25,15 @@ class Torch(Backend):
             return call.portable(inputs)
         return _Kernel.apply(FlatCall(call, inputs), *tensors)
 
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
+        return _matmul(left, right)
+
     def restored(self, variable: keras.Variable) -> np.ndarray:
         return ops.convert_to_numpy(variable)  # load_state_dict copies into the tensor
+
+
+def _is_tracing() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -33,8 +42,35 @@ def _is_plain(x: Tensor) -> bool:
         type(x) in (torch.Tensor, torch.nn.Parameter)
         and x.device.type == "cpu"
         and not torch._C._are_functorch_transforms_active()
+        and not torch._C._functorch.is_legacy_batchedtensor(x)
         and torch.autograd.forward_ad.unpack_dual(x).tangent is None
     )
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    """PyTorch's own product goes to MKL, which on AMD's processors is half as fast as oneDNN."""
+    large = (
+        left.ndim == right.ndim == 2
+        and not _is_tracing()
+        and left.numel() * right.shape[1] > LARGE_PRODUCT
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and all(x.dtype == torch.float32 and _is_plain(x) for x in (left, right))
+    )
+    return _LargeProduct.apply(left, right) if large else left @ right
+
+
+class _LargeProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+        context.save_for_backward(left, right)
+        # The public way, through `to_mkldnn`, loses a third of the gain to copies.
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple:
+        (left, right), wanted = context.saved_tensors, context.needs_input_grad
+        pairs = zip([(upstream, right.T), (left.T, upstream)], wanted, strict=True)
+        return tuple(_matmul(*pair) if want else None for pair, want in pairs)
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list:
@@ -52,9 +88,7 @@ class _Kernel(torch.autograd.Function):
     def backward(context: Any, *upstream: Tensor) -> tuple:
         call, tensors, wanted = context.call, context.saved_tensors, context.needs_input_grad[1:]
         # A gradient that is itself differentiated, or is one of a batch, needs real operations.
-        if torch.is_grad_enabled() or any(
-            map(torch._C._functorch.is_legacy_batchedtensor, upstream)
-        ):
+        if torch.is_grad_enabled() or not all(map(_is_plain, upstream)):
             again = torch.is_grad_enabled()
             with torch.enable_grad():
                 outputs, sources = call.portable(*tensors), [*itertools.compress(tensors, wanted)]

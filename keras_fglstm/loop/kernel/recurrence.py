@@ -121,7 +121,7 @@ def advance(
         old, new, kept = now + tile.states, then + tile.states, now + tile.kept
         _product(tile, weights, 4 * tile.units, now, tile.inputs)
         for k in range(0, plane, LANES):
-            gates = activate(equations, load_planes(sums, k, plane, 4), splat(0), shared)
+            gates = activate(equations, load_planes(sums, k, plane, 4))
             store_planes(sums, k, plane, gates)
         for k in range(0, plane, LANES):
             gates, states = load_planes(sums, k, plane, 4), load_planes(rows, old + k, plane, 2)

@@ -50,17 +50,17 @@ def _result(context: Any, tape: Tape, signature: Any, values: list[Traced]) -> A
 
 
 @intrinsic
-def activate(_: Any, kind: Any, sums: Any, draw: Any, shared: Any) -> tuple:
+def activate(_: Any, kind: Any, sums: Any) -> tuple:
     """Each gate's activation. LLVM drops the rest of the equations."""
 
     def emit(context: Any, builder: Any, signature: Any, values: list) -> Any:
-        _, sum_values, *noise = values
         tape = Tape(builder)
-        gates = _operands(tape, sum_values)
-        _trace(tape, kind.equations, gates, [tape.traced(0), tape.traced(0)], *noise)
+        gates, zero = _operands(tape, values[1]), tape.traced(0)
+        draw = tape.integers(zero)
+        kind.equations.update(tape, gates, [zero, zero], Noise(draw, (draw, draw), draw, zero))
         return _result(context, tape, signature, [tape.activations[id(gate)] for gate in gates])
 
-    return sums(kind, sums, draw, shared), emit
+    return sums(kind, sums), emit
 
 
 @intrinsic

@@ -71,45 +71,31 @@ def _instruction(result: Any, arguments: tuple, emit: Callable) -> tuple:
     return result(*arguments), lambda context, builder, _, values: emit(context, builder, *values)
 
 
-def _visit(
-    context: Any, builder: Any, kind: Any, array: Any, at: Any, shape: Any, stride: Any
-) -> Any:
-    """Pointers for a vector, or for a tuple of them, which lie `stride` apart or side by side."""
-    if shape == vector:
-        return address(context, builder, kind, array, at, LANES)
-    gap = at.type(LANES) if stride is None else stride
-    starts = (builder.add(at, builder.mul(gap, at.type(i))) for i in range(len(shape)))
-    return [address(context, builder, kind, array, start, LANES) for start in starts]
-
-
-def _loaded(context: Any, builder: Any, shape: Any, pointers: Any) -> Any:
-    if shape == vector:
-        return builder.load(pointers, align=4)
-    parts = [_loaded(context, builder, shape.dtype, each) for each in pointers]
-    return context.make_tuple(builder, shape, parts)
-
-
-def _stored(builder: Any, value: Any, pointers: Any) -> None:
-    if not isinstance(pointers, list):
-        builder.store(value, pointers, align=4)
-        return
-    for part, each in zip(cgutils.unpack_tuple(builder, value), pointers, strict=True):
-        _stored(builder, part, each)
+def _pointers(
+    context: Any, builder: Any, kind: Any, count: int, data: Any, at: Any, *rest: Any
+) -> list:
+    """For `count` vectors. They lie side by side, unless `rest` has a stride before its last."""
+    gap = rest[0] if rest[1:] else at.type(LANES)
+    starts = (builder.add(at, builder.mul(gap, at.type(i))) for i in range(count))
+    return [address(context, builder, kind, data, start, LANES) for start in starts]
 
 
 def _loading(shape: Any, arguments: tuple) -> tuple:
-    def emit(context: Any, builder: Any, data: Any, at: Any, *rest: Any) -> Any:
-        stride = rest[0] if rest[1:] else None
-        pointers = _visit(context, builder, arguments[0], data, at, shape, stride)
-        return _loaded(context, builder, shape, pointers)
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        count = 1 if shape == vector else len(shape)
+        pointers = _pointers(context, builder, arguments[0], count, *values)
+        parts = [builder.load(pointer, align=4) for pointer in pointers]
+        return parts[0] if shape == vector else context.make_tuple(builder, shape, parts)
 
     return _instruction(shape, arguments, emit)
 
 
 def _storing(shape: Any, arguments: tuple) -> tuple:
-    def emit(context: Any, builder: Any, data: Any, at: Any, *rest: Any) -> None:
-        stride = rest[0] if rest[1:] else None
-        _stored(builder, rest[-1], _visit(context, builder, arguments[0], data, at, shape, stride))
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        parts = values[-1:] if shape == vector else cgutils.unpack_tuple(builder, values[-1])
+        pointers = _pointers(context, builder, arguments[0], len(parts), *values)
+        for part, pointer in zip(parts, pointers, strict=True):
+            builder.store(part, pointer, align=4)
 
     return _instruction(types.void, arguments, emit)
 
