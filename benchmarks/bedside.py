@@ -89,8 +89,10 @@ def measure_ward(late, beds=1000, hours=240):
             )
             print(
                 f"Ward of {beds:,} beds, results {late} h late, hour {hour + 1}: risk "
-                f"{np.median(answering[-12:]):.0f} ms (at most {max(answering[-12:]):.0f}), "
-                f"{len(events):,} observe calls {np.median(observing[-12:]):.0f} ms; "
+                f"{np.median(answering[-12:]):.0f} ms (at most {max(answering[1:]):.0f} after the "
+                "first), "
+                f"{len(events):,} observe calls {np.median(observing[-12:]):.0f} ms "
+                f"(at most {max(observing):.0f}); "
                 f"models.predict on whole stays, already in windows, {again:.0f} ms",
                 flush=True,
             )

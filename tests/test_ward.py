@@ -1,5 +1,7 @@
 """A ward against the loader and `models.predict`, on simulated events."""
 
+import gc
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -313,3 +315,24 @@ def test_a_model_whose_inputs_a_ward_cannot_fill_is_refused():
         grouping.adapt(data)
         with pytest.raises(ValueError, match=message):
             Ward(keras.Sequential([keras.Input((None, 2)), grouping, FGLSTM(1, 1)]))
+
+
+def test_no_garbage_is_collected_during_a_risk_and_the_collector_is_left_as_it_was(ward):
+    admit(ward, range(12))
+    ward.observe_many(simulated(2, 12, hours=2))
+    during, threshold = [], gc.get_threshold()
+
+    def note(phase, info):
+        during.extend(f.name for f in traceback.extract_stack() if f.name == "_answer")
+
+    gc.callbacks.append(note)
+    gc.set_threshold(10)
+    try:
+        ward.risk(2)
+        assert gc.isenabled()
+        gc.disable()
+        ward.risk(2)
+        assert not gc.isenabled()
+    finally:
+        gc.enable(), gc.set_threshold(*threshold), gc.callbacks.remove(note)
+    assert not during

@@ -93,30 +93,33 @@ class Variables:
 
     def windowed(self, windows: Sequence[Mapping[Event, Value]]) -> np.ndarray:
         """`(windows, features)`: what the loader makes of each window's events."""
-        amounts, levels, categories = [], [], {}
+        # Flat lists of row, column and value in turn, which NumPy reads faster than tuples.
+        amounts: list[float] = []
+        levels: list[float] = []
+        categories, column_of = {}, self._column
         for row, events in enumerate(windows):
             for (_, variable, _), value in events.items():
                 if not isinstance(value, str):
-                    amounts.append((row, self._column[variable], value))
+                    amounts += row, column_of[variable], value
                     continue
                 known = self._request.levels(variable)
                 categories[variable] = known
                 # An unknown level still shows that the others did not hold.
                 name = known.get(value) or next(iter(known.values()))
-                levels.append((row, self._column[name], value in known))
+                levels += row, column_of[name], value in known
         x = self._filled(len(windows), amounts, [])
         if levels:  # apart, since a name such as "GCS=15" may also be given an amount of its own
             columns = [[self._column[n] for n in known.values()] for known in categories.values()]
             x = np.where(np.isnan(x), self._filled(len(windows), levels, columns), x)
         return x
 
-    def _filled(self, rows: int, events: Sequence[tuple], categories: list) -> np.ndarray:
+    def _filled(self, rows: int, events: Sequence[float], categories: list) -> np.ndarray:
         """Each window goes to the loader as a stay of one step."""
         minutes, summed = self._schema.window_minutes, self._schema.summed
         windows = Windows(rows, self._request.inputs, minutes, minutes / 60, summed)
         for columns in categories:
             windows.add_category(columns)
-        row, column, value = np.reshape(events, (-1, 3)).T
+        row, column, value = np.fromiter(events, float, len(events)).reshape(-1, 3).T
         windows.add(row.astype(int), np.zeros(len(row)), column.astype(int), value)
         return windows.cohort(None).x[:, 0]
 
