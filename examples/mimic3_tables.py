@@ -147,4 +147,4 @@ def _share(count, counts):
 def _grid(header, rows):
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     rows = [header, ["-" * width for width in widths], *rows]
-    return [*(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows), ""]
+    return [*(f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |" for row in rows), ""]

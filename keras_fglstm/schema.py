@@ -69,7 +69,7 @@ class Schema:
         return levels
 
     @staticmethod
-    def of(model: Any) -> "Schema | None":
+    def of(model: Any) -> Schema | None:
         """The schema of a model, a `.keras` file or an exported file. Files need no Keras.
 
         Returns:
@@ -87,7 +87,7 @@ class Schema:
         return json.dumps({"version": version} | asdict(self))
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> "Schema":
+    def from_json(cls, text: str | bytes) -> Schema:
         """Undo `to_json`."""
         fields = json.loads(text)
         if (version := fields.pop("version")) > VERSION:

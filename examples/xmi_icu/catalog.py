@@ -61,7 +61,7 @@ class Tabular:
 
 
 def boosting(**settings):
-    with needs("xmi"):
+    with needs("all"):
         from xgboost import XGBClassifier
 
     return XGBClassifier(n_jobs=1, max_bin=64, **settings)  # The folds run in parallel instead.
@@ -133,7 +133,7 @@ MODELS = {
         "node", trees=(64, [32, 64, 128, 256]), depth=(4, [3, 4, 5, 6]), stages=(1, [1, 2])
     ),
     "Logistic regression": tabular(
-        partial(LogisticRegression, max_iter=2000), C=(0.01, decades(-4, 2))
+        partial(LogisticRegression, max_iter=2000), alpha=(100, decades(-2, 4))
     ),
     "Random forest": tabular(
         RandomForestClassifier,

@@ -47,7 +47,7 @@ class Stays:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: np.ndarray) -> "Stays":
+    def __getitem__(self, index: np.ndarray) -> Stays:
         arrays = {k: v[index] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, **arrays)
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from keras_fglstm._extras import needs
 
-with needs("xmi"):
+with needs("all"):
     import description
     import study_report
     from catalog import MODELS, XMI, Budget

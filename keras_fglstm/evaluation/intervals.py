@@ -57,7 +57,7 @@ class Scored(NamedTuple):
             for metric, value in self.values.items()
         }
 
-    def minus(self, other: "Scored") -> dict[str, Difference]:
+    def minus(self, other: Scored) -> dict[str, Difference]:
         """The differences from a model that was scored on the same resamples."""
         result = {}
         for metric, value in self.values.items():

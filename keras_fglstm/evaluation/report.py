@@ -163,7 +163,7 @@ def _fit(
     fitted, thresholds = dict(models), {}
     for name, rows in models.items():
         y, risk = held[name].binary()
-        if all(map(np.array_equal, (y, risk), rows.binary())):
+        if all(map(np.array_equal, (y, risk), rows.binary(), strict=True)):
             raise ValueError(
                 "Thresholds chosen on the test data flatter the model. Received: the same "
                 f"outcomes and risks as test and validation, for {name!r}. Pass other stays."

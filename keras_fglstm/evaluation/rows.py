@@ -46,12 +46,12 @@ class Rows:
     def binary(self) -> tuple[np.ndarray, np.ndarray]:
         return self.y[:, 0] == 1, self.risk[:, 0]
 
-    def subset(self, keep: np.ndarray) -> "Rows":
+    def subset(self, keep: np.ndarray) -> Rows:
         """Some of the rows, as if no others had been passed."""
         y, risk, patient = self.y[keep], self.risk[keep], _renumbered(self.patient[keep])
         return replace(self, y=y, risk=risk, stay=self.stay[keep], patient=patient)
 
-    def cells(self, label: int | None = None) -> "Rows":
+    def cells(self, label: int | None = None) -> Rows:
         """One label's known values, or all labels' pooled. Patients keep their numbers."""
         columns = slice(None) if label is None else slice(label, label + 1)
         y, risk = self.y[:, columns], self.risk[:, columns]

@@ -64,5 +64,6 @@ def several(patients: np.ndarray) -> bool:
 
 def defined_mean(rows: ArrayLike) -> np.ndarray:
     """The mean along the first axis of what is not NaN, without NumPy's warning if all is."""
+    rows = np.asarray(rows)
     with np.errstate(invalid="ignore"):
         return np.nansum(rows, axis=0) / (~np.isnan(rows)).sum(axis=0)

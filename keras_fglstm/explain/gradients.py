@@ -115,7 +115,7 @@ def attribute(
     both = np.zeros((len(arrays[0]), 2, width), "float32")
     for i in range(len(both)):
         stay = tuple(a[i : i + 1].astype("float32") for a in arrays)
-        start, change = zip(*map(_line, stay, scales), strict=True)
+        start, change = zip(*map(_line, stay, scales, strict=True), strict=True)
         for j, column in enumerate(chosen):
             for place, share in zip(places / steps, shares, strict=True):
                 seed = np.zeros((POINTS + 2, width), "float32")

@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from keras import ops, tree
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 
 
 @dataclass(frozen=True)

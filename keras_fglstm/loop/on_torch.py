@@ -17,7 +17,7 @@ LARGE_PRODUCT = 10_000_000  # multiplications, from which oneDNN repays its star
 
 class Torch(Backend):
     def run(self, call: HostCall, inputs: Any, training: bool) -> Sequence[Tensor]:
-        if _is_tracing():
+        if torch.compiler.is_compiling():
             return call.portable(inputs)
         tensors = tensors_in(inputs)
         differentiated = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
@@ -30,10 +30,6 @@ class Torch(Backend):
 
     def restored(self, variable: keras.Variable) -> np.ndarray:
         return ops.convert_to_numpy(variable)  # load_state_dict copies into the tensor
-
-
-def _is_tracing() -> bool:
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -51,7 +47,7 @@ def _matmul(left: Tensor, right: Tensor) -> Tensor:
     """PyTorch's own product goes to MKL, which on AMD's processors is half as fast as oneDNN."""
     large = (
         left.ndim == right.ndim == 2
-        and not _is_tracing()
+        and not torch.compiler.is_compiling()
         and left.numel() * right.shape[1] > LARGE_PRODUCT
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and all(x.dtype == torch.float32 and _is_plain(x) for x in (left, right))

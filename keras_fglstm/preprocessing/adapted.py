@@ -206,7 +206,7 @@ class AdaptedLayer(RawLayer):
         return super().get_config() | {"schema": schema, "check_stateful": self.check_stateful}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "AdaptedLayer":
+    def from_config(cls, config: dict[str, Any]) -> AdaptedLayer:
         config = dict(config)
         # A model that was saved before the check existed must still open and predict as it did.
         schema, check_stateful = config.pop("schema", None), config.pop("check_stateful", False)

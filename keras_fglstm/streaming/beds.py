@@ -85,7 +85,7 @@ class Bed:
         }
 
     @classmethod
-    def unpacked(cls, saved: dict[str, Any], rows: Any, states: Any) -> "Bed":
+    def unpacked(cls, saved: dict[str, Any], rows: Any, states: Any) -> Bed:
         """Undo `packed`. The bed takes its arrays from the iterators `rows` and `states`."""
         return cls(
             Time(*saved["admitted"]),

@@ -25,7 +25,7 @@ class Time(NamedTuple):
     value: float
 
     @classmethod
-    def of(cls, time: Any) -> "Time":
+    def of(cls, time: Any) -> Time:
         if isinstance(time, datetime) and time == time:  # pandas's NaT is a datetime
             if time.utcoffset() is None:
                 return cls(NAIVE, (time - NAIVE_EPOCH) // MICROSECOND)
@@ -40,7 +40,7 @@ class Time(NamedTuple):
             )
         return cls(HOURS, hours)
 
-    def since(self, start: "Time") -> int:
+    def since(self, start: Time) -> int:
         """The whole microseconds from `start`. Subtracting first keeps large hours exact."""
         if self.kind != start.kind:
             raise ValueError(

@@ -66,7 +66,7 @@ class Variables:
             )
         try:
             amount = float(given)
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             amount = math.nan if _text(given) is None else math.inf
         if abs(amount) > LARGEST:
             raise ValueError(

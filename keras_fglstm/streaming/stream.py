@@ -173,7 +173,7 @@ class Stream:
         *,
         absent: Collection[str] = (),
         accept_shift: bool | Collection[str] = False,
-    ) -> "Stream":
+    ) -> Stream:
         """Go on from what `save` wrote. `model` must have the same weights and settings as then."""
         header, arrays = FORMAT.read(path)
         stream = cls(model, absent=absent, accept_shift=accept_shift)

@@ -239,7 +239,7 @@ class Ward:
         model: keras.Model | str | PathLike[str],
         *,
         accept_shift: bool | Collection[str] = False,
-    ) -> "Ward":
+    ) -> Ward:
         """Go on from what `save` wrote. `model` must have the same weights and settings as then."""
         header, arrays = FORMAT.read(path)
         ward = cls(model, late_hours=header["late_hours"], accept_shift=accept_shift)

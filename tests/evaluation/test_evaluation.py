@@ -28,7 +28,7 @@ def simulated(stays=400, seed=0):
 
 def with_sklearn(y, risk, threshold):
     flagged = risk >= threshold
-    line = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+    line = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-10)
     precision = sk.precision_score(y, flagged, zero_division=0)
     return {
         "auroc": sk.roc_auc_score(y, risk),

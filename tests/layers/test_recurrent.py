@@ -131,7 +131,7 @@ def test_a_stack_trains_every_weight_on_batches_of_any_size_and_length(make, raw
     )
     model.compile(keras.optimizers.SGD(1.0), "mse")
     before = [array(w) for w in model.trainable_weights]
-    batches = ((raw[:n, :t], np.ones((n, 1))) for n, t in [(4, 7), (3, 5)])
+    batches = ((raw[:n, :t], np.ones((n, 1), "float32")) for n, t in [(4, 7), (3, 5)])
     model.fit(batches, steps_per_epoch=2, shuffle=False, verbose=0)
     for old, weight in zip(before, model.trainable_weights, strict=True):
         assert np.isfinite(array(weight)).all(), weight.path

@@ -143,7 +143,6 @@ def test_a_jitted_function_that_has_run_can_be_mapped_and_exported(model, kernel
 
 
 @only_on("torch")
-@pytest.mark.filterwarnings("ignore:.*might cause the trace to be incorrect")
 def test_pytorchs_transforms_and_second_derivatives():
     import torch
 
@@ -157,7 +156,6 @@ def test_pytorchs_transforms_and_second_derivatives():
         lambda f: torch.autograd.functional.jacobian(f, x, vectorize=True),
         lambda f: torch.func.jacfwd(f)(x),
         lambda f: torch.func.vmap(f)(x[None]),
-        lambda f: torch.jit.trace(lambda x: f(x), x * 2, check_trace=False)(x),
         lambda f: torch.compile(f, backend="eager")(x),
     ]
     layer.trainable = unrolled.trainable = False

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import RLock
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import uuid4
 
 import pyarrow as pa
@@ -16,8 +16,6 @@ from keras_fglstm.data.tables.names import key
 
 HELD_BYTES = 300_000_000  # past this, batches go to disk
 THREADS = min(pa.cpu_count(), 8)
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Scratch:
@@ -48,7 +46,9 @@ class Scratch:
             self._held += size * fits
         return fits
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
         """`map` on several threads, which takes only a few items ahead of its results."""
         pending: deque[Future[Result]] = deque()
         for item in items:
@@ -103,7 +103,7 @@ class Stored:
         return {name: batch[name] for name in names}
 
 
-def drained(items: list[Item]) -> Iterator[Item]:
+def drained[Item](items: list[Item]) -> Iterator[Item]:
     """Empty a list, so that each item can be freed once it has been used."""
     items.reverse()
     while items:

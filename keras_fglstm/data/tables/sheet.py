@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -13,8 +13,6 @@ from keras_fglstm.data.tables.names import key
 from keras_fglstm.data.tables.scratch import Scratch, Stored, drained
 from keras_fglstm.data.tables.sources import Source
 from keras_fglstm.data.tables.table import Table
-
-Result = TypeVar("Result")
 
 
 class Report:
@@ -147,7 +145,7 @@ class Sheet:
     def column(self, name: str) -> Iterator[Any]:
         return (chunk[name] for chunk in self.chunks(name))
 
-    def map(self, function: Callable[[Chunk], Result], *names: str) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[Chunk], Result], *names: str) -> Iterator[Result]:
         """`function` of each chunk of these columns, on several threads."""
         return self.scratch.map(lambda stored: function(Chunk(stored, names)), self._stored)
 
@@ -160,7 +158,7 @@ class Sheet:
             notes.append(f"Columns that only some files of {self.title} have: {partial}.")
         return notes
 
-    def drain(self, function: Callable[[Chunk], Result], *names: str) -> Iterator[Result]:
+    def drain[Result](self, function: Callable[[Chunk], Result], *names: str) -> Iterator[Result]:
         """`map` for the last time, which lets go of each chunk as it is done."""
         return self.scratch.map(
             lambda stored: function(Chunk(stored, names)), drained(self._stored)

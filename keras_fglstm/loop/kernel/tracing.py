@@ -29,44 +29,44 @@ class Traced:
         slopes: Each operand, with the function that hands it its share of this one's gradient.
     """
 
-    def __init__(self, tape: "Tape", value: Any, slopes: Iterable[tuple] = ()) -> None:
+    def __init__(self, tape: Tape, value: Any, slopes: Iterable[tuple] = ()) -> None:
         self.tape, self.value, self.slopes = tape, value, list(slopes)
         tape.steps.append(self)
 
-    def _with(self, other: Any, instruction: str, left: Callable, right: Callable) -> "Traced":
+    def _with(self, other: Any, instruction: str, left: Callable, right: Callable) -> Traced:
         other = self.tape.traced(other)
         value = getattr(self.tape.builder, instruction)(self.value, other.value, flags=_FUSED)
         return Traced(self.tape, value, [(self, left), (other, right)])
 
-    def __add__(self, other: Any) -> "Traced":
+    def __add__(self, other: Any) -> Traced:
         return self._with(other, "fadd", lambda d: d, lambda d: d)
 
-    def __sub__(self, other: Any) -> "Traced":
+    def __sub__(self, other: Any) -> Traced:
         return self._with(other, "fsub", lambda d: d, lambda d: -d)
 
-    def __mul__(self, other: Any) -> "Traced":
+    def __mul__(self, other: Any) -> Traced:
         if self.value.type == INTEGERS:
             return Traced(self.tape, self.tape.builder.mul(self.value, other.value))
         return self._with(other, "fmul", lambda d: d * other, lambda d: d * self)
 
-    def __truediv__(self, other: Any) -> "Traced":
+    def __truediv__(self, other: Any) -> Traced:
         return self._with(other, "fdiv", lambda d: d / other, lambda d: -d * self / other / other)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __rsub__(self, other: float) -> "Traced":
+    def __rsub__(self, other: float) -> Traced:
         return self.tape.traced(other) - self
 
-    def __rtruediv__(self, other: float) -> "Traced":
+    def __rtruediv__(self, other: float) -> Traced:
         return self.tape.traced(other) / self
 
-    def __neg__(self) -> "Traced":
+    def __neg__(self) -> Traced:
         return Traced(self.tape, self.tape.builder.fneg(self.value), [(self, lambda d: -d)])
 
-    def __lt__(self, other: Any) -> "Traced":
+    def __lt__(self, other: Any) -> Traced:
         return self.tape.compare("<", self, other)
 
-    def __gt__(self, other: Any) -> "Traced":
+    def __gt__(self, other: Any) -> Traced:
         return self.tape.compare(">", self, other)
 
 
