@@ -19,7 +19,7 @@ args = parser.parse_args()
 args.out.mkdir(parents=True, exist_ok=True)
 
 cohort = load_physionet2012(args.data, "ab", 60, summed=["Urine"], plausible=True)
-days = cohort.metadata["Length_of_stay"]  # NaN where unknown
+days = cohort.related["Length_of_stay"]  # NaN where unknown
 train, test = (cohort.relabel(days, ["days"])[cohort.metadata["set"] == name] for name in "ab")
 model = models.train(train, target="regression", epochs=args.epochs)
 predictions = {

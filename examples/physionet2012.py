@@ -4,8 +4,9 @@ python examples/physionet2012.py --data DIR --train a --test b             # eve
 python examples/physionet2012.py --data DIR --model best boosting          # five folds of A and B
 python examples/physionet2012.py --data DIR --train ab --test c --model best
 
-"best" is models.train. "fglstm" is the paper's architecture, tuned on the training stays;
-"fglstm_s4" and the other names have the paper's own settings.
+"best" is models.train, which alone also learns from the length of stay and the survival.
+"fglstm" is the paper's architecture, tuned on the training stays; "fglstm_s4"
+and the other names have the paper's own settings.
 """
 
 import argparse
@@ -30,7 +31,11 @@ def table(cohort: Cohort) -> np.ndarray:
 
 
 def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) -> np.ndarray:
-    """Fit one model, stopping early on a tenth of `train`, and return its risks for `test`."""
+    """Fit one model, and return its risks for `test`. The others stop on a tenth of `train`."""
+    if name == "best":
+        model = models.train(train, seed=args.seed, epochs=min(args.epochs, 15), verbose=False)
+        return models.predict(model, test)[:, 0]
+
     train, validation = train.split(args.seed, (0.9, 0.1), stratify=True)
     if name == "boosting":
         trees = HistGradientBoostingClassifier(
@@ -48,10 +53,7 @@ def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) ->
         return trees.predict_proba(table(test))[:, 1]
 
     keras.utils.set_random_seed(args.seed)
-    if name == "best":
-        epochs = min(args.epochs, 15)
-        model = models.train(train, validation, seed=args.seed, epochs=epochs, verbose=False)
-    elif name == "fglstm":
+    if name == "fglstm":
         options = {"trials": args.trials, "epochs": args.epochs, "seed": args.seed}
         model = tuning.search(name, train, validation, static=True, **options).best_model()
     else:

@@ -13,6 +13,7 @@ import json
 import time
 from pathlib import Path
 
+import keras
 import numpy as np
 from keras import ops
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -94,19 +95,32 @@ def boosted(train: Cohort, test: Cohort, gain: np.ndarray, hour_alone: bool) -> 
     return expected
 
 
+def break_even(gain: np.ndarray) -> tuple[float, float]:
+    """The risk from which an alarm is expected to gain, and the gain for each unit of risk."""
+    win, loss = gain[gain > 0].mean(), gain[gain <= 0].mean()
+    return -loss / (win - loss), win - loss
+
+
+def train_network(train: Cohort, **options) -> keras.Model:
+    """Learn whether an alarm gains. An hour that gains more counts for more."""
+    gain = gains(train)
+    train = train.relabel(np.where(np.isnan(gain), np.nan, gain > 0), ["sepsis is near"])
+    weights = np.where(gain > 0, gain / gain[gain > 0].mean(), 1)
+    return models.train(train, sample_weight=weights, **options)
+
+
 def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) -> tuple:
     """The risk that an alarm gains, at each hour of `test`, and the risk that breaks even."""
     gain = gains(train)
-    win, loss = gain[gain > 0].mean(), gain[gain <= 0].mean()
+    threshold, slope = break_even(gain)
     if name == "best":
-        train = train.relabel(np.where(np.isnan(gain), np.nan, gain > 0), ["sepsis is near"])
-        model = models.train(train, seed=args.seed, epochs=args.epochs)
+        model = train_network(train, seed=args.seed, epochs=args.epochs)
         model.save(args.out / "model.keras")
         # The challenge states one unit for each variable, so any shift is the hospital's own.
         risk = models.predict(model, test, accept_shift=True)
     else:
-        risk = ((boosted(train, test, gain, name == "hour") - loss) / (win - loss)).clip(0, 1)
-    return risk, -loss / (win - loss)
+        risk = (threshold + boosted(train, test, gain, name == "hour") / slope).clip(0, 1)
+    return risk, threshold
 
 
 def write_predictions(path: Path, folder: Path, test: Cohort, risk: np.ndarray, alarm: np.ndarray):

@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 LAYERS = (
+    "layers.curves",
     "layers.ensemble",
     "layers.fglstm",
     "layers.fglstm_cell",

@@ -11,6 +11,7 @@ from keras import layers, ops
 import keras_fglstm as fg
 from keras_fglstm import Schema, Stream, explain, models
 from keras_fglstm.data import Cohort, simulate
+from keras_fglstm.layers.curves import Curves
 
 pytestmark = pytest.mark.backends
 BACKEND = keras.backend.backend()
@@ -28,7 +29,7 @@ def around(first, *rest):
         for layer in (make() for make in (first, *rest)):
             if isinstance(layer, fg.StaticFeatures):
                 layer.adapt(ops.convert_to_numpy(keras.Model(inputs, x)(cohort.x)))
-            elif hasattr(layer, "adapt"):
+            elif hasattr(layer, "adapt") and not layer.built:
                 layer.adapt(cohort)
             x = layer(x)
         x = layers.GlobalAveragePooling1D()(x) if x.ndim > 2 else x
@@ -73,6 +74,12 @@ def three_channels():
     return fg.FeatureGrouping(deltas=True)
 
 
+def curves():
+    layer = Curves()
+    layer.adapt(np.random.default_rng(0).normal(size=(50, 6)))
+    return layer
+
+
 def paper(name):
     sizes = {"units": 2, "projection": 3, "embedding_size": 2}
     return lambda cohort: models.paper_model(name, cohort, cohort.static, **sizes)
@@ -99,6 +106,7 @@ SUBJECTS = {
     "GRUD": around(three_channels, lambda: fg.GRUD(2)),
     "GRUDCell": around(three_channels, lambda: layers.RNN(fg.GRUDCell(2))),
     "MaskedDense": around(fg.FeatureGrouping, lambda: fg.MaskedDense(3, fg.group_mask(6, 3, 3))),
+    "Curves": around(fg.FeatureGrouping, curves),
     "MeanLogit": around(fg.FeatureGrouping, lambda: layers.Dense(2), fg.MeanLogit),
     "Bidirectional": around(
         fg.FeatureGrouping, lambda: fg.Bidirectional(fg.FGLSTM(1, 3, return_sequences=True))

@@ -13,6 +13,7 @@ from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.batching import in_order
 from keras_fglstm.data.report import describe, plot_missingness
 from keras_fglstm.data.steps import Steps, highest, step_numbers
+from keras_fglstm.data.tables.names import key
 
 
 class Cohort:
@@ -41,6 +42,9 @@ class Cohort:
         patient_ids: `(stays,)`. The stay ids where patients are not known.
         metadata: Further `(stays, ...)` arrays by name, which are no model input. One named
             `"split"` holds a dataset's own "train", "validation" and "test".
+        related: Other outcomes by name, such as the days in hospital, which `models.train` learns
+            from and no model reads. Each is `(stays,)` numbers, with NaN for none or unknown.
+            Beside labels at each step, it may be `(stays, steps)`.
         window_minutes: The length of one step.
         horizon_hours: The end of the last step, or None for whole stays.
         summed: The features that are added up in a window; the others are averaged.
@@ -64,6 +68,7 @@ class Cohort:
         static_features: Sequence[str] = (),
         patient_ids: ArrayLike | None = None,
         metadata: Mapping[str, ArrayLike] | None = None,
+        related: Mapping[str, ArrayLike] | None = None,
         window_minutes: float = 60,
         horizon_hours: float | None = None,
         summed: Sequence[str] = (),
@@ -85,6 +90,7 @@ class Cohort:
         self.static = None if static is None else np.asarray(static, np.float32)
         self.static_features = list(static_features)
         self.metadata = {name: _plain(values) for name, values in (metadata or {}).items()}
+        self.related = {name: np.asarray(values) for name, values in (related or {}).items()}
         self.window_minutes = float(window_minutes)
         span = float(horizon_hours or steps * window_minutes / 60)
         self.horizon_hours = None if self._x.fixed is None else span
@@ -95,6 +101,7 @@ class Cohort:
         self.notes = list(notes)
         self._check_names()
         self._check_lengths()
+        self.check_related()
 
     @property
     def x(self) -> np.ndarray:
@@ -145,7 +152,7 @@ class Cohort:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.x, dtype, copy=copy)
 
-    def __getitem__(self, index: Any) -> "Cohort":
+    def __getitem__(self, index: Any) -> Cohort:
         """The stays at these positions, in this slice, or where this mask is true."""
         if isinstance(index, Sequence) and not index:
             index = slice(0)
@@ -153,6 +160,7 @@ class Cohort:
         subset = copy.copy(self)
         vars(subset).update({name: values[rows] for name, values in self._per_stay().items()})
         subset.metadata = {name: values[rows] for name, values in self.metadata.items()}
+        subset.related = {name: np.asarray(values)[rows] for name, values in self.related.items()}
         subset._x, subset._positions = self._x[rows], np.arange(len(rows))
         subset._y = None if self._y is None else self._y[rows]
         return subset
@@ -165,14 +173,14 @@ class Cohort:
             f"{shortest}{steps} steps of {self.window_minutes:g} minutes, {width} features)"
         )
 
-    def relabel(self, y: ArrayLike | Steps, label_names: Sequence[str] = ()) -> "Cohort":
+    def relabel(self, y: ArrayLike | Steps, label_names: Sequence[str] = ()) -> Cohort:
         """The same stays, sharing this tensor, with other labels in any form that `y` takes."""
         other = copy.copy(self)
         other._y, other.label_names, other.classes = _labels(y, self._x), list(label_names), []
         other._check_lengths()
         return other
 
-    def with_columns(self, x: np.ndarray, features: Sequence[str]) -> "Cohort":
+    def with_columns(self, x: np.ndarray, features: Sequence[str]) -> Cohort:
         """The same stays with another tensor, whose last axis has these features.
 
         A tensor with fewer steps cuts the stays, and their labels at each step, short.
@@ -196,7 +204,7 @@ class Cohort:
 
     def map_columns(
         self, function: Callable[[np.ndarray], np.ndarray], features: Sequence[str]
-    ) -> "Cohort":
+    ) -> Cohort:
         """The same stays with other features, which are worked out whenever stays are read.
 
         `function` takes any steps as `(rows, features)`, and gives a float32 row for each.
@@ -215,7 +223,7 @@ class Cohort:
         seed: int | None = None,
         fractions: Sequence[float] | None = None,
         stratify: bool = False,
-    ) -> tuple["Cohort", ...]:
+    ) -> tuple[Cohort, ...]:
         """Divide the patients into training, validation and test cohorts.
 
         With no arguments, a dataset that has its own split gives that. Any other result depends
@@ -243,7 +251,7 @@ class Cohort:
 
     def folds(
         self, k: int = 5, seed: int = 0, stratify: bool = False
-    ) -> Iterator[tuple["Cohort", "Cohort"]]:
+    ) -> Iterator[tuple[Cohort, Cohort]]:
         """Yield `k` pairs `(train, test)`. Each patient is in one test cohort."""
         if k < 2:
             raise ValueError(f"Cross-validation needs at least two folds. Received: k={k}.")
@@ -264,12 +272,33 @@ class Cohort:
         arrays = self._per_stay()
         if (labels := self.label_rows if self.per_step else self.y) is not None:
             arrays["label_rows" if self.per_step else "y"] = labels
-        storage.write(path, fields, arrays, self.metadata, self._x)
+        self.check_related()
+        named = {"metadata": self.metadata, "related": self.related}
+        storage.write(path, fields, arrays, named, self._x)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> "Cohort":
+    def load(cls, path: str | PathLike[str]) -> Cohort:
         """Open what `save` wrote. A large tensor stays on disk, and is read as it is needed."""
         return cls(**storage.read(path))
+
+    def check_related(self) -> None:
+        """Refuse related outcomes that do not fit the stays, or that are also inputs."""
+        inputs = {key(name.partition("=")[0]) for name in (*self.features, *self.static_features)}
+        stays, steps, _ = self.shape
+        for name, given in self.related.items():
+            values = np.asarray(given)
+            by_step = values.ndim == 2 and values.shape[1] >= steps
+            fits = values.shape[:1] == (stays,) and (values.ndim == 1 or by_step)
+            if not fits or values.dtype.kind not in "biuf" or np.isinf(values).any():
+                raise ValueError(
+                    f"A related outcome needs a finite number or NaN for each of the {stays} "
+                    f"stays, or for each step. Received: {name!r} of shape {values.shape} and "
+                    f"dtype {values.dtype}. Give a time as the hours since admission."
+                )
+            if key(name) in inputs:
+                raise ValueError(
+                    f"A related outcome is never an input. Received: {name!r} as both."
+                )
 
     def _check_names(self) -> None:
         if len(self.features) != self.shape[2]:

@@ -24,6 +24,7 @@ def load_events(
     *,
     labels: Any = None,
     label: str | Sequence[str] | None = None,
+    related: str | Sequence[str] = (),
     per_step: bool = False,
     positive: str | float | None = None,
     static: Any = None,
@@ -58,6 +59,8 @@ def load_events(
             events.
         label: The label's column, or several, in `labels` or else in `static` or `source`.
             The default is the only column of `labels`, or the one called `label`.
+        related: Columns of other outcomes, in any table, with a number or none for each stay: the
+            days in hospital, say. `models.train` learns from them, and they are never an input.
         per_step: Read the labels with their times, from `labels` or `source`, where a long table's
             may also be one of its features. A window takes the last label in it.
         positive: For labels that are text or codes, the one that counts as 1, such as "Expired".
@@ -92,7 +95,7 @@ def load_events(
         )
     if is_meds:
         unused = {"feature": feature, "value": value, "label": label, "positive": positive}
-        unused |= {"static": static, "patient": patient, "start": start}
+        unused |= {"static": static, "patient": patient, "start": start, "related": related or None}
         unused |= {
             "stay": None if stay is STAY else stay,
             "time": None if time == "hours" else time,
@@ -122,6 +125,7 @@ def load_events(
         patient,
         () if start is None else time_columns("start", start),
         per_step,
+        list_of_names("related", related),
     )
     return reader.read(sources, labels, statics, columns, positive, layout)
 

@@ -44,7 +44,7 @@ class Layout:
         summed: Collection[str],
         max_gb: float,
         markers: bool = False,
-    ) -> "Layout":
+    ) -> Layout:
         """`markers` says whether the loader needs that part of the schema, which takes time."""
         like = None if like is None else _schema(like, markers)
         check_type("max_gb", max_gb, Real, "a number")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from keras_fglstm.data.cohort import Cohort
 
 
-def describe(cohort: "Cohort") -> str:
+def describe(cohort: Cohort) -> str:
     empty, measured = 0, 0
     for x in cohort.chunks():
         counts = (~np.isnan(x)).sum(axis=(1, 2))
@@ -27,6 +27,8 @@ def describe(cohort: "Cohort") -> str:
         lines.append(f"Classes: {dict(enumerate(cohort.classes))}.")
     elif labels is not None and labels.shape[1] == 1 and not np.isnan(labels).all():
         lines.append(f"Mean label: {np.nanmean(labels):.3f}.")
+    if cohort.related:
+        lines.append(f"Related outcomes, for training only: {', '.join(cohort.related)}.")
     for table, roles in cohort.roles.items():
         columns = defaultdict(list)
         for column, role in roles.items():
@@ -42,7 +44,7 @@ def describe(cohort: "Cohort") -> str:
     return "\n".join(lines + [f"{n:>12,}  {reason}" for reason, n in cohort.dropped.items()])
 
 
-def plot_missingness(cohort: "Cohort", ax: Any) -> Any:
+def plot_missingness(cohort: Cohort, ax: Any) -> Any:
     with needs("plot"):
         import matplotlib.pyplot as plt
         from matplotlib.colors import PowerNorm

@@ -34,12 +34,12 @@ class Steps:
         self._selection: tuple[Source, np.ndarray | None] = (source, None)
 
     @classmethod
-    def of_rows(cls, rows: np.ndarray, lengths: np.ndarray, fixed: int | None = None) -> "Steps":
+    def of_rows(cls, rows: np.ndarray, lengths: np.ndarray, fixed: int | None = None) -> Steps:
         source = partial(gather, np.asarray(rows, np.float32), edges_of(lengths))
         return cls(source, lengths, rows.shape[1], fixed)
 
     @classmethod
-    def of_tensor(cls, tensor: ArrayLike, lengths: ArrayLike | None = None) -> "Steps":
+    def of_tensor(cls, tensor: ArrayLike, lengths: ArrayLike | None = None) -> Steps:
         """Share a `(stays, steps, columns)` array, or copy the first `lengths` steps of each."""
         tensor = np.asarray(tensor, np.float32)
         if tensor.ndim != 3:
@@ -60,7 +60,7 @@ class Steps:
         return cls.of_rows(tensor[np.arange(steps) < counts[:, None]], counts.astype(np.int64))
 
     @classmethod
-    def of_list(cls, stays: Sequence[Any]) -> "Steps":
+    def of_list(cls, stays: Sequence[Any]) -> Steps:
         """Join the `(steps, columns)` arrays of several stays."""
         if any(hasattr(stay, "columns") for stay in stays):
             raise TypeError(
@@ -80,14 +80,14 @@ class Steps:
         steps = int(self.lengths.max(initial=0)) if self.fixed is None else self.fixed
         return len(self.lengths), steps, self.width
 
-    def __getitem__(self, stays: np.ndarray) -> "Steps":
+    def __getitem__(self, stays: np.ndarray) -> Steps:
         source, positions = self._selection
         subset = copy.copy(self)
         subset.lengths = self.lengths[stays]
         subset._selection = (source, stays if positions is None else positions[stays])
         return subset
 
-    def mapped(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> "Steps":
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> Steps:
         """These stays with `function` applied to their rows whenever they are read."""
         return Steps(partial(_mapped, self, function), self.lengths, width, self.fixed)
 

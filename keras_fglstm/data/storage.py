@@ -37,6 +37,7 @@ FIELDS = (
     "roles",
     "notes",
 )
+NAMED = ("metadata", "related")  # arrays whose names are in the header, and whose members count
 CHUNK = 2**22  # cells written at a time
 MAPPED_FROM = 2**24  # bytes. A smaller member is read, and then does not depend on the file
 
@@ -45,12 +46,14 @@ def write(
     path: str | PathLike[str],
     fields: Mapping[str, Any],
     arrays: Mapping[str, np.ndarray],
-    metadata: Mapping[str, np.ndarray],
+    named: Mapping[str, Mapping[str, np.ndarray]],
     x: Steps,
 ) -> None:
-    """Save a cohort, reading `x` a few stays at a time."""
-    header = {**fields, "metadata": list(metadata), "steps": x.fixed}
-    arrays = {**arrays, **{f"metadata_{i}": values for i, values in enumerate(metadata.values())}}
+    """Save a cohort, reading `x` a few stays at a time. `named` holds the two of `NAMED`."""
+    header = {**fields, **{kind: list(named[kind]) for kind in NAMED}, "steps": x.fixed}
+    arrays = dict(arrays)
+    for kind in NAMED:
+        arrays |= {f"{kind}_{i}": values for i, values in enumerate(named[kind].values())}
     with (
         replacing(path) as partial,
         zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
@@ -83,11 +86,12 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
     """The arguments of `Cohort` that a saved file holds."""
     with FORMAT.opened(path) as (header, saved):
         names = {"stay_ids", "patient_ids"} | ({"y", "static"} & set(saved))
-        metadata = {k: saved[f"metadata_{i}"] for i, k in enumerate(header["metadata"])}
         arrays = {name: saved[name] for name in names}
+        for kind in NAMED:
+            arrays[kind] = {n: saved[f"{kind}_{i}"] for i, n in enumerate(header.get(kind, ()))}
         arrays |= {"x": saved["x"]} if header["version"] == 1 else _open(saved, header)
     fields = {name: header[name] for name in FIELDS if name in header}
-    return fields | arrays | {"metadata": metadata}
+    return fields | arrays
 
 
 def _open(saved: Any, header: Mapping[str, Any]) -> dict[str, Any]:

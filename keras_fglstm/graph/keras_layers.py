@@ -139,7 +139,7 @@ def time_index(node: Node) -> int | slice | None:
     if type(node.op) is not _slicing():
         return None
     x, key = (*node.args, *node.kwargs.values())
-    key = list(key) if isinstance(key, tuple) else [key]
+    key = list(key) if isinstance(key, tuple | list) else [key]  # a file holds a tuple as a list
     if not all(isinstance(part, int | slice) or part is Ellipsis for part in key):
         return None
     at = key.index(Ellipsis) if Ellipsis in key else len(key)

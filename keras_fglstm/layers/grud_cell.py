@@ -149,7 +149,7 @@ class GRUDCell(Cell):
         return super().settings() | own
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "GRUDCell":
+    def from_config(cls, config: dict[str, Any]) -> GRUDCell:
         return cls(**UNCHECKED | NONE_SUMMED | config)
 
     def build(self, input_shape: tuple) -> None:

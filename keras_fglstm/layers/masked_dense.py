@@ -42,7 +42,7 @@ class ConnectivityMask(keras.constraints.Constraint):
         return {"bits": np.packbits(self.mask).tobytes().hex(), "shape": list(self.mask.shape)}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "ConnectivityMask":
+    def from_config(cls, config: dict[str, Any]) -> ConnectivityMask:
         bits = np.unpackbits(np.frombuffer(bytes.fromhex(config["bits"]), np.uint8))
         return cls(np.resize(bits, config["shape"]))
 
@@ -169,7 +169,7 @@ class MaskedDense(keras.layers.Dense):
         return super().get_config() | {"mask": self.connectivity.get_config()}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MaskedDense":
+    def from_config(cls, config: dict[str, Any]) -> MaskedDense:
         return super().from_config(
             config | {"mask": ConnectivityMask.from_config(config["mask"]).mask}
         )

@@ -140,5 +140,5 @@ class Recurrent(keras.layers.RNN):
         return config | self.cell.settings() | {"check_input": self.check_input}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Recurrent":
+    def from_config(cls, config: dict[str, Any]) -> Recurrent:
         return cls(**UNCHECKED | config)

@@ -13,7 +13,7 @@ from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.profile import has_names, schema_of
 from keras_fglstm.graph.asking import traits_of
 from keras_fglstm.graph.walk import Graph, all_layers, has_graph
-from keras_fglstm.models.prediction import MOST_STEPS, check_values, opened, run
+from keras_fglstm.models.prediction import MOST_STEPS, check_values, run
 from keras_fglstm.models.targets import Target
 from keras_fglstm.schema import Schema, layers_with_schema
 
@@ -21,10 +21,9 @@ FINE_TUNING = 0.25  # the share of its learning rate with which a trained model 
 
 
 def continued(
-    given: Any, train: Cohort, goal: Target, absent: Any, accept_shift: Any
+    source: keras.Model, train: Cohort, goal: Target, absent: Any, accept_shift: Any
 ) -> tuple[keras.Model, Cohort]:
     """A compiled copy of a model, and the cohort with that model's columns."""
-    source = opened(given, compile=True)
     schema = Schema.of(source)
     train = Matcher(schema, absent, accept_shift)(train)
     for stays in in_order(train.lengths, MOST_STEPS):
@@ -101,8 +100,12 @@ def _optimizer_like(old: Any) -> keras.optimizers.Optimizer:
     config = old.get_config() | {"use_ema": False}  # the falling rate does its job
     if isinstance(rate := config["learning_rate"], dict):
         rate = float(keras.optimizers.schedules.deserialize(rate)(0)) or float(old.learning_rate)
-    trained = int(keras.ops.convert_to_numpy(old.iterations)) > 0
-    return type(old).from_config(config | {"learning_rate": rate * (FINE_TUNING if trained else 1)})
+    share = FINE_TUNING if was_trained(old) else 1
+    return type(old).from_config(config | {"learning_rate": rate * share})
+
+
+def was_trained(optimizer: Any) -> bool:
+    return optimizer is not None and int(keras.ops.convert_to_numpy(optimizer.iterations)) > 0
 
 
 def _updated(old: Schema, new: Schema, shifted: Collection[str]) -> Schema:

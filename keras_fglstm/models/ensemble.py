@@ -24,6 +24,11 @@ from keras_fglstm.preprocessing.winsorize import Winsorize
 
 AVERAGED_EPOCHS = 3  # of batches of 64
 MEMORIES = 6  # of `Trends`, in a stay of the median length
+SUMMARIES, CONTEXT, MEAN = (
+    "scaled_summaries",
+    "context",
+    "mean_of_networks",
+)  # the layers that `distilling` reads
 
 
 def recommended(
@@ -38,12 +43,13 @@ def recommended(
     sparsity: float = 1.0,
     learning_rate: float | None = None,
 ) -> keras.Model:
-    """Build the model that `train` trains, adapted and compiled.
+    """Build the networks that `train` trains, adapted and compiled.
 
     It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
     head, and a sparse network on `Summaries` of each feature. For labels at each step, that one
     reads `Trends`, and both read the `Clock`. The model reads only the past. Call this to change
-    its settings, and pass the result to `train` as `model`, or to `fit`.
+    their settings, and pass the result to `train` as `model`, which adds the member that it learns
+    from boosted trees. Keras's `fit` trains the networks alone.
 
     Args:
         x_train: The training `Cohort`, whose schema the model keeps, or its raw series.
@@ -82,6 +88,11 @@ def recommended(
     return _build(x_train, static, goal, averaged=True, **settings)
 
 
+def takes_trees(model: keras.Model) -> bool:
+    """Whether this is the recommended model's networks, alone."""
+    return {SUMMARIES, MEAN} <= {layer.name for layer in model.layers}
+
+
 def defaults(per_step: bool) -> dict[str, Any]:
     """The settings of `recommended`."""
     fixed = {n: (recommended.__kwdefaults__ or {})[n] for n in ("units", "dropout", "sparsity")}
@@ -118,11 +129,13 @@ def _build(
     if target.per_step:
         lengths = x_train.lengths
         stays, memory = len(lengths), max(1, np.median(lengths) / MEMORIES)
-        table = _like(grouping, Trends(memory))(trimmed)
-        context = [Clock(int(lengths.max()))(inputs[0]), *map(_at_each_step, statics)]
+        table = _like(grouping, Trends(memory, name=SUMMARIES))(trimmed)
+        clock = Clock(int(lengths.max()), name=f"{CONTEXT}_clock")(inputs[0])
+        context = [clock, *map(_at_each_step, statics)]
     else:
         stays, summaries = _scaled_summaries(x_train, trim, grouping, trimmed)
-        table, context = joined([summaries, *statics]), statics
+        context = [keras.layers.Identity(name=CONTEXT)(x) for x in statics]
+        table = joined([summaries, *context])
     # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
     penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / stays**0.5
     logits = []
@@ -136,7 +149,7 @@ def _build(
             logits.append(_head([joined([recurrent, *context])], target, 0.006 * penalty, 0.2))
             bent = keras.layers.Dropout(0.1)(_bent(table))
             logits.append(_head([bent], target, 0.03 * penalty, 0.1))
-    logit = MeanLogit(target.outputs, target.link, dtype="float32")(joined(logits))
+    logit = MeanLogit(target.outputs, target.link, dtype="float32", name=MEAN)(joined(logits))
     momentum = max(0, 1 - 64 / (AVERAGED_EPOCHS * stays))
     optimizer = keras.optimizers.AdamW(
         learning_rate, weight_decay=0.1, use_ema=averaged, ema_momentum=momentum
@@ -148,7 +161,8 @@ def _scaled_summaries(
     x_train: Any, trim: Winsorize, grouping: FeatureGrouping, trimmed: Tensor
 ) -> tuple[int, Tensor]:
     """The number of training stays, and the summaries of `trimmed`, standardized as theirs are."""
-    summaries, scale = _like(grouping, Summaries()), StaticFeatures(indicators=False, clip=5.0)
+    summaries = _like(grouping, Summaries())
+    scale = StaticFeatures(indicators=False, clip=5.0, name=SUMMARIES)
     parts = chunks(cohort_of(x_train) or x_train)
     rows = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in parts])
     scale.adapt(rows)
@@ -163,7 +177,7 @@ def _like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
 
 
 def _at_each_step(x: Tensor) -> Tensor:
-    return keras.layers.Reshape((1, x.shape[-1]))(x)
+    return keras.layers.Reshape((1, x.shape[-1]), name=CONTEXT)(x)
 
 
 def _bent(x: Tensor) -> Tensor:

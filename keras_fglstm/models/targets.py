@@ -39,7 +39,7 @@ class Target:
     complete: bool = True
 
     @classmethod
-    def of(cls, kind: str, train: Cohort, weights: np.ndarray, horizons: Any = None) -> "Target":
+    def of(cls, kind: str, train: Cohort, weights: np.ndarray, horizons: Any = None) -> Target:
         """From a cohort that `labels_of` has accepted, and the weights of its `label_rows`."""
         horizons, y = _checks.horizons(kind, horizons), np.asarray(train.label_rows)[weights > 0]
         target = cls(kind, horizons=horizons, per_step=train.per_step)
@@ -79,7 +79,7 @@ class Target:
                 )
         return np.log((1 + weights @ (y == 1)) / (1 + weights @ (known * (y == 0)))), [1.0]
 
-    def with_classes(self, count: float) -> "Target":
+    def with_classes(self, count: float) -> Target:
         """With at least this many classes. The new ones start out as rare as the rarest."""
         centre = self.centre + (min(self.centre),) * (int(count) - self.outputs)
         return replace(self, outputs=len(centre), centre=centre)

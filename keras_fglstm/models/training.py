@@ -15,8 +15,9 @@ from keras_fglstm.data.matching import Matcher
 from keras_fglstm.data.splitting import check_apart
 from keras_fglstm.models import ensemble
 from keras_fglstm.models.callbacks import Decay, Progress, Stopping, usual_epochs
-from keras_fglstm.models.continuing import continued
+from keras_fglstm.models.continuing import continued, was_trained
 from keras_fglstm.models.feeding import AllEpochs
+from keras_fglstm.models.prediction import opened
 from keras_fglstm.models.targets import Target, labels_of, weighted, weights_of
 from keras_fglstm.schema import Schema
 
@@ -40,14 +41,17 @@ def train(
 ) -> keras.Model:
     """Train the recommended model on a cohort, or go on training a model that you give.
 
+    The recommended model is the mean of some networks and of one more that imitates boosted trees.
+    The trees also learn from the cohort's `related` outcomes, which no prediction needs.
+
     The learning rate falls along a cosine over the epochs. A label of NaN is unknown, and a stay
     with no known label or with a weight of 0 is left out. With labels at each step, the model has
     an output at each step, which reads no later one, and every known label counts the same.
 
     Args:
         train: The stays to learn from. The model uses their static variables if they have any.
-        validation: Other patients' stays. Training then keeps the epoch with their lowest loss,
-            and stops after five epochs without a lower one. Their labels are weighted by
+        validation: Other patients' stays. The networks then keep the epoch with their lowest
+            loss, and stop after five epochs without a lower one. Their labels are weighted by
             `class_weight` alone.
         target: "binary" for one or several labels of 0 and 1, "multiclass" for a class number that
             counts from 0, "regression" for one or several amounts, or "survival" for the two
@@ -86,6 +90,12 @@ def train(
     if learning_rate is not None and not learning_rate > 0:
         raise ValueError(f"`learning_rate` must be above 0. Received: {learning_rate=}")
     labels_of(train, "train", target)
+    train.check_related()
+    if not train.per_step and (timed := [n for n, v in train.related.items() if np.ndim(v) > 1]):
+        raise ValueError(
+            "Beside a label for each stay, a related outcome needs one number for each stay. "
+            f"Received: one for each step in {timed}."
+        )
     if validation is not None:
         check_validation(train, validation, target)
     train, weights = weighted(train, weights_of(train, target, sample_weight, class_weight))
@@ -97,15 +107,21 @@ def train(
             if absent:
                 raise ValueError(f"absent= needs model=. Received: absent={absent!r}.")
             static = None if train.static is None or not train.static.size else train
-            learner = ensemble.for_schedule(train, static, goal)
+            learner, is_new = ensemble.for_schedule(train, static, goal), True
         else:
-            learner, train = continued(model, train, goal, absent, accept_shift)
+            source = opened(model, compile=True)
+            learner, train = continued(source, train, goal, absent, accept_shift)
+            is_new = not was_trained(getattr(source, "optimizer", None))
         callbacks: list[keras.callbacks.Callback] = [Decay(epochs, learning_rate)]
         if validation is not None:
             validation = Matcher(Schema.of(learner), absent, accept_shift)(validation)
             callbacks.append(Stopping(validation, target, class_weight))
         callbacks.append(Progress(epochs, verbose))
         AllEpochs(learner, train, weights, epochs, batch_size, seed).fit(callbacks, epochs=epochs)
+        if is_new and ensemble.takes_trees(learner):
+            from keras_fglstm.models.distilling import with_trees  # predicting needs no XGBoost
+
+            return with_trees(learner, train, weights, goal, seed)
     return learner
 
 

@@ -5,8 +5,18 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from keras_fglstm import FGLSTM, FeatureGrouping, MeanLogit, Schema, TargetLoss, models
+from keras_fglstm import (
+    FGLSTM,
+    FeatureGrouping,
+    MeanLogit,
+    Schema,
+    Stream,
+    TargetLoss,
+    explain,
+    models,
+)
 from keras_fglstm.data import Cohort, simulate
+from keras_fglstm.export import export
 
 TRAIN, VALIDATION, TEST = simulate(1600, steps=8, features=4).split(fractions=(0.6, 0.1, 0.3))
 SMALL = TRAIN[:96]
@@ -30,6 +40,19 @@ def test_one_call_gives_a_plain_model_with_calibrated_risks(model):
     assert roc_auc_score(TEST.y, risk) > BEST - 0.12
     assert risk.mean() == pytest.approx(TEST.y.mean(), abs=0.04)
     assert models.predict(model, TEST[:0]).shape == (0, 1)
+
+
+def test_the_model_with_its_trees_streams_exports_and_is_explained(model, tmp_path):
+    assert "Curves" in [type(layer).__name__ for layer in model.layers]
+    model.save(tmp_path / "model.keras")
+    loaded, stays = keras.saving.load_model(tmp_path / "model.keras"), TEST[:8]
+    np.testing.assert_allclose(
+        Stream(loaded).update(stays), models.predict(model, stays), atol=1e-5
+    )
+    found = explain.attribute(loaded, stays, midpoint=True)
+    assert abs(found.error).max() < 0.01 < abs(found.prediction - found.baseline).mean()
+    for name in ("model.onnx", "model.tflite"):
+        assert export(loaded, tmp_path / name, stays) < 1e-4
 
 
 def test_unknown_labels_and_weights_of_zero_leave_their_stays_out():
@@ -77,7 +100,7 @@ def test_the_other_targets_learn_and_survive_saving(target, tmp_path):
 
 def test_validation_keeps_the_best_epoch():
     opposite = VALIDATION.relabel(1 - VALIDATION.y)
-    stopped = trained(TRAIN, opposite, epochs=30)
+    stopped = trained(TRAIN[:190], opposite, epochs=30)  # too few for trees, which come later
     history = stopped.history.history["val_loss"]
     assert len(history) == np.argmin(history) + 6 < 30
     loss = TargetLoss()(opposite.y, models.predict(stopped, opposite))

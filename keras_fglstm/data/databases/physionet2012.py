@@ -70,8 +70,8 @@ def load_physionet2012(
 
     Returns:
         The stays in order of id. `x` is `(stays, steps, 37)`. `y` is None without outcome
-        files. `metadata` has `"set"`, and with outcomes `"SAPS-I"`, `"SOFA"`, and the days of
-        `"Length_of_stay"` and `"Survival"`.
+        files. `metadata` has `"set"`, and with outcomes `"SAPS-I"` and `"SOFA"`. `related` then
+        has the days of `"Length_of_stay"` and `"Survival"`.
     """
     letters = sorted(set("".join(sets).lower()))
     if not letters or not set(letters) <= set("abc"):
@@ -111,6 +111,7 @@ def load_physionet2012(
     static |= one_hot("ICUType", column["ICUType"], (1, 2, 3, 4))
     outcomes = _read_outcomes(root, letters, ids)
     y = outcomes.pop("In-hospital_death", None)
+    related = {n: outcomes.pop(n) for n in ("Length_of_stay", "Survival") if n in outcomes}
     return windows.cohort(
         ids,
         y=y,
@@ -118,6 +119,7 @@ def load_physionet2012(
         static=np.column_stack(list(static.values())),
         static_features=list(static),
         metadata={"set": [record[2] for record in records], **outcomes},
+        related=related,
     )
 
 

@@ -25,7 +25,7 @@ class Timed(NamedTuple):
     times: Times
 
     @classmethod
-    def of(cls, sheet: Sheet, columns: Sequence[str]) -> "Timed":
+    def of(cls, sheet: Sheet, columns: Sequence[str]) -> Timed:
         return cls(sheet, columns, read_times(sheet, columns))
 
     def __str__(self) -> str:

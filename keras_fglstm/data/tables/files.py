@@ -123,7 +123,7 @@ def text_errors(path: str, encoding: str) -> Iterator[None]:
     """Give the errors of reading a text file its name, their cause and a remedy."""
     try:
         yield
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         raise
     except (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise ValueError(

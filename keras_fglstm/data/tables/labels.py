@@ -18,6 +18,7 @@ from keras_fglstm.data.tables.stays import Stays
 MAX_CLASSES = 20
 CHANCE = 1e-3  # a column that would match the label by luck more often than this is let through
 SAMPLE = 100  # stays of each kind in which to look for a copy of a label at each step
+RELATED = "Give a related outcome as a number, such as the days to death"
 PER_STEP = "pass per_step=True to read a label that changes with its times"
 
 
@@ -82,12 +83,19 @@ def read_label(stays: Stays, sheet: Sheet, name: str, positive: object) -> np.nd
     return _equal_to(levels, positive)
 
 
+def read_related(stays: Stays, sheet: Sheet, name: str) -> np.ndarray:
+    """A related outcome, `(stays,)`, NaN where a stay has none."""
+    read = label_reader(sheet, name, None, [name], lambda chunk: chunk[name], RELATED)
+    return stays.values(sheet, [name], read, otherwise="leave it out of related=")
+
+
 def label_reader(
     sheet: Sheet,
     name: str,
     positive: object,
     columns: Sequence[str],
     of_label: Callable[[Chunk], Any],
+    remedy: str = "Name the outcome to predict with positive=",
 ) -> Callable[[Chunk], np.ndarray]:
     """Gives the label of each row of a chunk, NaN where it has none.
 
@@ -105,8 +113,8 @@ def label_reader(
             raise ValueError(
                 "Labels must be numbers, true and false, or yes and no. Received: "
                 f"{array[int(wrong.argmax())].as_py()!r} in column {columns[0]!r} of "
-                f"{sheet.where}. Name the outcome to predict with positive=, or codes for no "
-                "label with Table(source, missing=[...])."
+                f"{sheet.where}. {remedy}, or codes for no label with "
+                "Table(source, missing=[...])."
             )
         return np.where(np.abs(values) < 3e38, values, np.nan)
 
@@ -124,7 +132,8 @@ def check_inputs(cohort: Cohort) -> None:
         _check_steps(cohort, labels)
     else:
         inputs += _steady_features(cohort)
-    _refuse_copies(inputs, zip(cohort.label_names, labels.T, strict=True), np.arange(len(cohort)))
+    outcomes = [*zip(cohort.label_names, labels.T, strict=True), *cohort.related.items()]
+    _refuse_copies(inputs, outcomes, np.arange(len(cohort)))
 
 
 def _steady_features(cohort: Cohort) -> list[tuple[str, np.ndarray]]:

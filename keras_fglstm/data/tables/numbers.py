@@ -46,7 +46,7 @@ class NumberReader:
         self._mark = mark
 
     @classmethod
-    def of(cls, sheet: Sheet, name: str) -> "NumberReader":
+    def of(cls, sheet: Sheet, name: str) -> NumberReader:
         """The reader for any chunk of a column, whose mark the whole column decides."""
         if not all(map(cells.is_numeric, sheet.types(name))):
             sheet.used.add("decimal")

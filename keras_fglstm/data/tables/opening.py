@@ -23,11 +23,12 @@ class Columns:
     patient: str | None
     start: Sequence[str]
     per_step: bool
+    related: Sequence[str]
 
     @property
     def shared(self) -> list[str]:
         """Those that may be in any table."""
-        return [*self.label, *self.start, *filter(None, [self.patient])]
+        return [*self.label, *self.related, *self.start, *filter(None, [self.patient])]
 
 
 class EventTable(NamedTuple):

@@ -1,8 +1,8 @@
 """One call of `load_events`, from its tables to a cohort.
 
 Each table is read once, as text, and kept. Whole columns are inspected before any is parsed, and
-each gets its role before the next step may use what is left: stays, labels, patients, the clock,
-static variables, and last the features.
+each gets its role before the next step may use what is left: stays, labels, related outcomes,
+patients, the clock, static variables, and last the features.
 """
 
 import warnings
@@ -51,6 +51,7 @@ def read(
     with Scratch() as scratch:
         reader = _Reader(scratch, sources, labels, statics, columns, layout)
         reader.read_labels(labels, positive)
+        reader.read_related()
         reader.read_patients()
         reader.set_clock()
         reader.collect_labels()
@@ -146,6 +147,21 @@ class _Reader:
             )
         self.report.dropped["stays with no label"] += int((~labelled).sum())
         stays.keep(labelled)
+
+    def read_related(self) -> None:
+        self.known["related"] = related = {}
+        asked = [*self._columns.static, *(self._layout.features or ())]
+        for name in self._columns.related:
+            sheet = self._holder("related", [name], self._sheets)
+            if names.key(name) in (*sheet.roles, *map(names.key, asked)):
+                raise ValueError(
+                    f"A related outcome has no other role. Received: {name!r} in related=, and "
+                    "also as an input, the label, or the stay or time."
+                )
+            related[name] = label_reading.read_related(self.stays, sheet, name)
+            self._labels[names.key(name)] = related[name]  # which refuses a feature of that name
+            for other in self._sheets:
+                other.assign("related outcome, so no input", *[name] * (name in other))
 
     def read_patients(self) -> None:
         if self._columns.patient:

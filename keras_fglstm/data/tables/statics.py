@@ -75,7 +75,7 @@ class Statics:
         for title, values in found.items():
             self.columns[title] = values if rows is None else np.append(values, np.nan)[rows]
 
-    def _read_unit(self, variable: str, column: "_Column") -> None:
+    def _read_unit(self, variable: str, column: _Column) -> None:
         found = [*column.levels(Report()), self.units.get(variable)]
         units = {names.unit_key(unit): unit for unit in found if unit}
         if len(units) > 1:
@@ -88,7 +88,7 @@ class Statics:
             (self.units[variable],) = units.values()
         column.sheet.assign("units", column.name)
 
-    def _levels(self, column: "_Column", variable: str) -> dict[str, np.ndarray]:
+    def _levels(self, column: _Column, variable: str) -> dict[str, np.ndarray]:
         values = column.levels(self.report)
         if self.judge.request is None:
             found = sorted({*filter(None, values)}, key=names.natural_order)

@@ -1,0 +1,151 @@
+"""Give the recommended model a member that imitates boosted trees.
+
+Trees and networks make different errors, so their mean beats either. A dense network that has
+learned the trees' logits keeps that gain, and unlike trees it is smooth, so it streams, exports,
+fine-tunes and has attributions like any other member.
+"""
+
+import math
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_fglstm.data import splitting
+from keras_fglstm.data.batching import in_order
+from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.steps import Steps, step_numbers
+from keras_fglstm.layers.curves import Curves
+from keras_fglstm.layers.ensemble import MeanLogit
+from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.models.building import compiled, joined
+from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES
+from keras_fglstm.models.prediction import run
+from keras_fglstm.models.targets import Target
+from keras_fglstm.models.trees import FOLDS, Predictor, Rows, by_output, fit_trees
+
+FEWEST_PATIENTS, MOST_OUTPUTS = 200, 32  # outside these, the networks stay alone
+MOST_CELLS = 50_000_000  # of the trees' table. A larger one is sampled
+LESSONS, LESSONS_A_ROW = 60_000, 12  # a smaller table is filled up with made-up rows
+SWAPPED = 0.3  # the share of features that a made-up row takes from another
+BATCH, PASSES = 256, 7
+# The summaries whose differences the trees get too, since they cannot subtract. In `Summaries`,
+# last less first and recent mean less mean. In `Trends`, last less recent mean, and that less mean.
+DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
+
+
+def with_trees(
+    networks: keras.Model, train: Cohort, weights: np.ndarray, target: Target, seed: int
+) -> keras.Model:
+    """The recommended model, whose new member counts as much as all its `networks` together."""
+    if len(np.unique(train.patient_ids)) < FEWEST_PATIENTS or target.outputs > MOST_OUTPUTS:
+        return networks
+    rng, features = np.random.default_rng(seed), train.shape[2]
+    table, own_columns = _table(networks, features, target.per_step)
+    rows = _sample(keras.Model(networks.input, table), train, weights, target, rng)
+    teacher = fit_trees(rows, target, seed)
+    # The context's columns go together, as one more feature: they may be levels of one category.
+    columns = np.arange(table.shape[-1])
+    lessons = _lessons(rows.table, np.where(columns < own_columns, columns % features, -1), rng)
+    for layer in _taught(lessons, teacher):
+        table = layer(table)
+
+    members = networks.get_layer(MEAN).input
+    logits = joined([members, *[table] * (members.shape[-1] // target.outputs)])
+    output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
+    old = getattr(networks.optimizer, "inner_optimizer", networks.optimizer)
+    optimizer = type(old).from_config(old.get_config())
+    optimizer.iterations.assign(1)  # by which `train` knows a model that it is to fine-tune
+    model = compiled(networks.name, networks.inputs, output, optimizer, target)
+    model.history = getattr(networks, "history", None)
+    return model
+
+
+def _table(networks: keras.Model, features: int, per_step: bool) -> tuple[Tensor, int]:
+    """The trees' columns, and how many of them, from the first, run along the features."""
+    summaries = networks.get_layer(SUMMARIES).output
+
+    def summary(number: int) -> Tensor:
+        return summaries[..., number * features : (number + 1) * features]
+
+    own = [summaries, *(summary(a) - summary(b) for a, b in DIFFERENCES[per_step])]
+    context = [layer.output for layer in networks.layers if layer.name.startswith(CONTEXT)]
+    if per_step:  # the clock's stages add up to a time, and the statics have only one step
+        clock, *statics = sorted(context, key=lambda x: x.shape[1] or 0)
+        time = ops.sum(clock, axis=-1, keepdims=True)
+        measuring = [ops.sum(summary(count), axis=-1, keepdims=True) for count in (5, 6)]
+        context = [time, *measuring, *(static + 0 * time for static in statics)]
+    return joined([*own, *context]), sum(x.shape[-1] for x in own)
+
+
+def _sample(
+    tabulate: keras.Model,
+    train: Cohort,
+    weights: np.ndarray,
+    target: Target,
+    rng: np.random.Generator,
+) -> Rows:
+    """All rows if they fit, or else a weighted sample that favours those with unusual labels."""
+    y, known = by_output(target, np.asarray(train.label_rows))
+    counts = train.lengths if target.per_step else np.ones(len(train), int)
+    stay, chance = np.arange(len(train)).repeat(counts), (weights > 0) * 1.0
+    room = MOST_CELLS / tabulate.output.shape[-1] / max(1, target.outputs / 4)
+    if chance.sum() > room:
+        mean = weights @ (known * y) / np.maximum(weights @ known, 1e-9)
+        unusual = (known * abs(y - mean)).sum(axis=1)
+        worth = weights * (unusual + unusual[weights > 0].mean() / 2)
+        chance = np.minimum(room * worth / worth.sum(), 1)
+    taken = rng.random(len(y)) < chance
+
+    chosen = Steps.of_rows(taken[:, None], counts)
+    stays = np.unique(stay[taken])
+    stays = stays[np.argsort(train.lengths[stays], kind="stable")]  # so that little is padding
+    table = np.empty((taken.sum(), tabulate.output.shape[-1]), "float32")
+    firsts = stay[taken].searchsorted(np.arange(len(train) + 1))
+    for part in (stays[span] for span in in_order(train.lengths[stays], 2**17)):
+        sizes = firsts[part + 1] - firsts[part]
+        found = run(tabulate, train[part], padded=False)[chosen[part].rows()[:, 0] > 0]
+        table[firsts[part].repeat(sizes) + step_numbers(sizes)] = found
+
+    place = stay[taken], step_numbers(counts)[taken]
+    related = [np.asarray(values)[place[: np.ndim(values)]] for values in train.related.values()]
+    folds = splitting.assign(train.patient_ids, [1 / FOLDS] * FOLDS, int(rng.integers(2**31)), None)
+    return Rows(
+        table=table,
+        y=y[taken],
+        weights=known[taken] * (weights[taken] / chance[taken])[:, None],
+        related=np.array(related, "float32").reshape(len(related), len(table)).T,
+        folds=folds[stay[taken]],
+    )
+
+
+def _lessons(table: np.ndarray, feature_of: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Rows to learn the trees on, in full batches. Few rows would show too little of them."""
+    wanted = max(len(table), min(LESSONS, LESSONS_A_ROW * len(table)))
+    count = BATCH * math.ceil(wanted / BATCH)
+    lessons = table[np.resize(rng.permutation(len(table)), count)]
+    for first in range(len(table), count, BATCH):
+        made_up = lessons[first : first + BATCH]
+        swapped = rng.random((len(made_up), feature_of.max() + 2)) < SWAPPED
+        others = table[rng.integers(len(table), size=len(made_up))]
+        np.copyto(made_up, others, where=swapped[:, feature_of])
+    return lessons
+
+
+def _taught(lessons: np.ndarray, teacher: Predictor) -> list[keras.layers.Layer]:
+    """The layers of a dense network that gives the teacher's logits."""
+    logits, curves = teacher(lessons).astype("float32"), Curves()
+    curves.adapt(lessons[:10_000])
+    centre = keras.initializers.Constant(logits.mean(axis=0).tolist())
+    layers = [
+        curves,
+        keras.layers.Dense(128, "silu", kernel_initializer=keras.initializers.VarianceScaling(0.3)),
+        keras.layers.Dense(logits.shape[1], kernel_initializer="zeros", bias_initializer=centre),
+    ]
+    student = keras.Sequential([keras.Input(lessons.shape[1:]), *layers])
+    batches = len(lessons) // BATCH
+    passes = max(PASSES, math.ceil(300 / batches))
+    rate = keras.optimizers.schedules.CosineDecay(5e-3, passes * batches)
+    student.compile(keras.optimizers.AdamW(rate, weight_decay=0.05), "mean_squared_error")
+    student.fit(lessons, logits, BATCH, passes, verbose=0)
+    return layers

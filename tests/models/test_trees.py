@@ -1,0 +1,165 @@
+"""The boosted trees of `models.train`, their table, and the related outcomes that they learn."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, logit, softmax
+
+from keras_fglstm import Schema, models
+from keras_fglstm.data import Cohort, Table, load_events, simulate
+from keras_fglstm.models import distilling
+from keras_fglstm.models.targets import Target
+from keras_fglstm.models.trees import Rows, by_output, fit_trees
+
+
+def fitted(table, labels, target=None, related=None, weights=1.0):
+    target = target or Target()
+    y, known = by_output(target, np.float32(labels).reshape(len(table), -1))
+    related = np.zeros((len(y), 0)) if related is None else related
+    weights = known * np.reshape(weights, (-1, 1))
+    return fit_trees(Rows(table, y, weights, related, np.arange(len(y)) % 4), target, seed=0)
+
+
+@pytest.mark.parametrize("shift", [-4, 0, 4], ids=["rare", "even", "common"])
+def test_risks_are_the_weighted_shares_whatever_the_prevalence(shift):
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=(16_000, 1)).astype("float32")
+    y = np.where(rng.random(len(x)) < 0.1, np.nan, rng.random(len(x)) < expit(shift + x[:, 0]))
+    weights = np.where(y == 1, 2, 1)
+    shares = [np.average(y[rows], None, weights[rows]) for rows in (x.T == [[0], [1]]) & (y == y)]
+    assert_allclose(
+        fitted(x, y, weights=weights)(np.float32([[0], [1]]))[:, 0], logit(shares), 0, 0.1
+    )
+
+
+def test_classes_hazards_and_amounts_are_on_a_members_scale():
+    rng = np.random.default_rng(0)
+    x, both = rng.integers(2, size=(8000, 1)).astype("float32"), np.float32([[0], [1]])
+    shares = np.array([[0.7, 0.2, 0.1], [0.2, 0.3, 0.5]])
+    classes = (rng.random((len(x), 1)) > shares.cumsum(1)[x[:, 0].astype(int)]).sum(1)
+    assert_allclose(softmax(fitted(x, classes, Target("multiclass", 3))(both), 1), shares, 0, 0.03)
+    amounts = fitted(x, 50 + 20 * x, Target("regression", 1, (50.0,), (10.0,)))
+    assert_allclose(amounts(both)[:, 0], [0, 2], atol=0.05)
+    times = np.column_stack([rng.exponential(np.where(x[:, 0], 5, 20)), np.ones(len(x))])
+    hazards = expit(fitted(x, times, Target("survival", 2, horizons=(3.0, 6.0)))(both))
+    assert_allclose(hazards, 1 - np.exp(-3 / np.array([[20, 20], [5, 5]])), atol=0.03)
+
+
+def test_a_related_outcome_helps_in_either_direction_and_noise_does_no_harm():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(6000, 12)).astype("float32")
+    truth = x[:, :4].sum(axis=1) - 3
+    illness = (truth + rng.logistic(size=len(x)))[:1000]
+
+    def error(related):
+        risk = expit(fitted(x[:1000], illness > 0, related=related)(x[1000:])[:, 0])
+        return np.mean((risk - expit(truth[1000:])) ** 2)
+
+    alone = error(None)
+    days = np.where(illness > -4, 20 - illness, np.nan)  # shorter if worse, and none for the well
+    assert max(error(illness[:, None]), error(days[:, None])) < 0.95 * alone
+    assert error(rng.normal(size=(1000, 1))) < 1.15 * alone
+
+
+def test_a_label_that_few_stays_have_gets_its_mean():
+    x = np.random.default_rng(0).normal(size=(400, 2)).astype("float32")
+    y = np.column_stack([np.zeros(400), np.where(np.arange(400) < 3, [1, 0] * 200, np.nan)])
+    assert_allclose(expit(fitted(x, y, Target(outputs=2))(x[:1])), [[0.5 / 401, 2.5 / 4]])
+
+
+def test_a_sampled_table_keeps_rows_together_and_weights_fair(monkeypatch):
+    monkeypatch.setattr(distilling, "MOST_CELLS", 3000)
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(1, 40, 600)
+    x = [1000.0 * stay + np.arange(n)[:, None] for stay, n in enumerate(lengths)]
+    y = [np.where(rows % 7 == 6, np.nan, rows % 37 == 1) for rows in x]
+    related = {"by step": 1000.0 * np.arange(600)[:, None] + np.arange(40), "stay": range(600)}
+    cohort = Cohort(x, y=y, related=related, patient_ids=np.arange(600) // 3)
+    series, known = keras.Input((None, 1)), ~np.isnan(cohort.label_rows[:, 0])
+    itself = keras.Model(series, keras.layers.Identity()(series))
+    rows = distilling._sample(itself, cohort, known * 1.0, Target(per_step=True), rng)
+    place = rows.table[:, 0]
+    assert 2000 < len(place) < 3200
+    assert_array_equal(rows.related.T, [place, place // 1000])
+    assert_array_equal(rows.y[:, 0], place % 37 == 1)
+    assert rows.y.sum() == np.nansum(cohort.label_rows)
+    assert rows.weights.sum() == pytest.approx(known.sum(), rel=0.06)
+    assert len({*zip(place // 3000, rows.folds, strict=True)}) == len({*place // 3000})
+
+
+def test_related_outcomes_change_training_and_are_no_input():
+    train, test = simulate(500, steps=4, features=3).split(fractions=(0.6, 0.4))
+    options = {"model": models.recommended(train, pairs=1, units=1), "epochs": 1, "verbose": False}
+    alone = models.predict(models.train(train, **options), test)
+    train.related["true risk"] = train.metadata["risk"]
+    model = models.train(train, **options)
+    risk = models.predict(model, test)
+    assert abs(risk - alone).max() > 1e-3
+    assert "true risk" not in Schema.of(model).to_json()
+    test.related["true risk"] = test.y
+    assert_array_equal(models.predict(model, test), risk)
+
+
+def test_related_outcomes_follow_their_stays_and_are_saved(tmp_path):
+    cohort = Cohort(np.ones((3, 2, 1)), related={"days": [4, np.nan, 9]})
+    cohort[[2, 1]].save(tmp_path / "cohort.npz")
+    assert_array_equal(Cohort.load(tmp_path / "cohort.npz").related["days"], [9, np.nan])
+    assert "days" in cohort.report()
+
+
+@pytest.mark.parametrize(
+    ("related", "message"),
+    [
+        ({"days": np.ones(3)}, "each of the 40"),
+        ({"days": ["3"] * 40}, "dtype"),
+        ({"days": np.full(40, np.inf)}, "finite"),
+        ({"AGE": np.ones(40)}, "never an input"),
+        ({"days": np.ones((40, 4))}, "one for each step"),
+    ],
+)
+def test_a_related_outcome_that_does_not_fit_is_refused(related, message):
+    cohort = simulate(40, steps=4, features=3)
+    cohort.related |= related
+    with pytest.raises(ValueError, match=message):
+        models.train(cohort)
+
+
+def tables(stays=40):
+    rng, ids = np.random.default_rng(0), np.arange(100, 100 + stays)
+    events = pd.DataFrame({"id": ids, "hours": 1, "hr": rng.normal(80, 9, stays)})
+    outcomes = pd.DataFrame({"id": ids, "died": ids % 2, "Days": rng.gamma(2, 4, stays).round(1)})
+    outcomes.loc[3, "Days"], outcomes.loc[5, "died"] = np.nan, np.nan
+    return events, outcomes
+
+
+@pytest.mark.parametrize("place", ["labels", "static", "events", "everywhere"])
+def test_the_loader_reads_a_related_outcome_from_any_table_and_never_as_an_input(place):
+    events, outcomes = tables()
+    static = pd.DataFrame({"id": outcomes["id"], "age": np.arange(40) % 7 + 60.5})
+    given = {"labels": outcomes[["id", "died"]], "static": static, "events": events}
+    for name in given if place == "everywhere" else [place]:
+        given[name] = given[name].assign(Days=outcomes["Days"])
+    cohort = load_events(given.pop("events"), **given, related="days")
+    assert_allclose(cohort.related["days"], outcomes["Days"].drop(5), 1e-6)
+    assert (cohort.features, cohort.static_features, cohort.label_names) == (
+        ["hr"],
+        ["age"],
+        ["died"],
+    )
+
+
+def test_the_loader_refuses_a_related_outcome_that_is_unclear_or_also_an_input():
+    events, outcomes = tables()
+    options = {"labels": outcomes, "label": "died", "related": ["Days"]}
+    copy = pd.DataFrame({"id": outcomes["id"], "length": 24 * outcomes["Days"]})
+    for changes, message in [
+        ({"related": ["weeks"]}, "related must name a column"),
+        ({"related": ["died"]}, "no other role"),
+        ({"features": ["hr", "days"]}, "no other role"),
+        ({"static": Table(copy)}, "never an input.*'length'"),
+        ({"labels": outcomes.assign(Days="2020-01-05")}, "as a number"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load_events(events, **options | changes)
