@@ -63,7 +63,7 @@ def measure_ward(late, beds=1000, hours=240):
     cohort = simulate(beds, hours, 40, hours=hours)
     x, names, statics = cohort.x, cohort.features, cohort.static_features
 
-    model = models.train(simulate(128, 48, 40, per_step=True), epochs=1, verbose=False)
+    model = models.train(simulate(400, 48, 40, per_step=True), epochs=1, verbose=False)
     ward = Ward(model, accept_shift=["trend"])
     for bed, static in enumerate(cohort.static):
         ward.admit(bed, 0, dict(zip(statics, static, strict=True)))

@@ -4,8 +4,8 @@ tests/fixtures/stream-v1 holds a model with every kind of state that a stream ke
 after four steps of three simulated stays, and the stays with the model's risk after each step.
 recommended-v1 holds the same for the recommended model, and layers-v1 a model of the other layers.
 stream-v2 holds a model from `models.train` beside a group that skips, with its schema and stream.
-each-step-v1 holds one of the time to an event at each step of whole stays. The tests of cohorts,
-wards and searches open the other fixtures.
+each-step-v1 holds one of the time to an event at each step of whole stays, and trees-v1 one with
+the member that imitates trees. The tests of cohorts, wards and searches open the other fixtures.
 Never write these files again: add a folder beside them when the format changes.
 """
 
@@ -21,7 +21,9 @@ pytestmark = [pytest.mark.backends, pytest.mark.filterwarnings("ignore:.*not sup
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
-@pytest.fixture(scope="module", params=["stream-v1", "recommended-v1", "stream-v2", "each-step-v1"])
+@pytest.fixture(
+    scope="module", params=["stream-v1", "recommended-v1", "stream-v2", "each-step-v1", "trees-v1"]
+)
 def folder(request):
     return FIXTURES / request.param
 
