@@ -13,7 +13,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-SECTIONS = ("rivals", "features", "scaling", "shapes", "footprint")
+SECTIONS = ("rivals", "grud", "features", "scaling", "shapes", "footprint")
 
 
 def apart(function, *arguments):
@@ -57,14 +57,11 @@ def measure(backend, args):
         yield "rivals", "FGLSTM predict, beside LSTM(2100)", (lstm, ours)
         ours, lstm = times([Case(call="direct"), replace(wide, call="direct")])
         yield "rivals", "FGLSTM direct call, beside LSTM(2100)", (lstm, ours)
+    if "grud" in args.sections:
         ours, gru = times([Case("grud", 187, channels=3)], Case("gru", 187))
         if args.pypots:
-            yield (
-                "rivals",
-                "GRUD fit, beside PyPOTS's GRU-D",
-                (outside(args.pypots, "pypots"), ours),
-            )
-        yield "rivals", "GRUD fit, beside GRU(187)", (gru, ours)
+            yield "grud", "PyPOTS's GRU-D", (outside(args.pypots, "pypots"), ours)
+        yield "grud", "Keras's GRU(187)", (gru, ours)
     if "features" in args.sections:
         extras = {
             "The paper's dropout and zoneout": "noise",
@@ -112,6 +109,7 @@ def measure(backend, args):
 
 TITLES = {
     "rivals": "Times as fast",
+    "grud": "GRUD fit, times as fast as",
     "features": "Time of a step, as a multiple of a plain one",
     "scaling": "Time of a step at ten times the size",
     "shapes": "Times as fast as the einsum cell",
@@ -135,7 +133,7 @@ def report(results, out):
         for label, row in rows.items():
             print(f"| {label} | {' | '.join(cell(row.get(b, '')) for b in backends)} |")
     if rows := results.get("rivals"):
-        figure, ax = plt.subplots(figsize=(9, 6.5), layout="constrained")
+        figure, ax = plt.subplots(figsize=(9, 5.5), layout="constrained")
         for i, backend in enumerate(backends):
             ratios = [row[backend][0] / row[backend][1] for row in rows.values()]
             places = [j + (i - 1) * 0.27 for j in range(len(rows))]

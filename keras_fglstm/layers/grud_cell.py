@@ -43,7 +43,7 @@ class _InputWeights(NamedTuple):
 def _from_inputs(w: _InputWeights, x: Tensor, m: Tensor, d: Tensor, last: Tensor) -> tuple:
     """All of a step that does not depend on h: the inputs' share of the sums, and h's decay."""
     imputed = impute(x, m, last, fade(w.input_decay * d + w.input_decay_bias))
-    sums = arithmetic.product(w.kernel, ops.concatenate([imputed, m, ops.ones_like(m[:1])]))
+    sums = arithmetic.product(w.kernel, imputed, ops.concatenate([m, ops.ones_like(m[:1])]))
     x_zr, x_c = ops.split(sums, [2 * w.hidden_decay_bias.shape[0]])
     return x_zr, x_c, fade(arithmetic.product(w.hidden_decay, d) + w.hidden_decay_bias)
 
@@ -189,10 +189,10 @@ class GRUDCell(Cell):
             # Scaling an indicator would break the imputation, so a dropped feature is not measured.
             m = m * ops.sign(ops.split(input_scale, 3)[1])
         w, u, b, w_x, b_x, w_h, b_h = whole.weights
-        w = ops.concatenate([w, b[None]])
-        w, u_zr, u_c, w_h = (
+        w = arithmetic.with_transpose(ops.transpose(ops.concatenate([w, b[None]])), w_x.shape[0])
+        u_zr, u_c, w_h = (
             arithmetic.with_transpose(ops.transpose(matrix))
-            for matrix in (w, *ops.split(u, [2 * self.units], axis=1), w_h)
+            for matrix in (*ops.split(u, [2 * self.units], axis=1), w_h)
         )
         on_inputs = _InputWeights(w, w_x[:, None], b_x[:, None], w_h, b_h[:, None])
         job = whole._replace(weights=(on_inputs, u_zr, u_c), inputs=(x, m, d))

@@ -1,11 +1,13 @@
 """Operations for use inside a loop, in the forms that XLA compiles to the fastest code."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import keras
 from keras import ops
 
 from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.interface import joined
 
 
 def fastest(activation: Callable) -> Callable:
@@ -17,26 +19,42 @@ def _sigmoid(z: Tensor) -> Tensor:
     return 0.5 * ops.tanh(0.5 * z) + 0.5
 
 
-def _product(matrix: Tensor, transposed: Tensor, columns: Tensor) -> tuple[Tensor, Callable]:
+class Matrix(NamedTuple):
+    """A matrix for `product`. XLA's fast kernel does not take a transposed left side.
+
+    Attributes:
+        whole: The matrix.
+        transposed: Its transpose, as the rows for each part of the columns that it multiplies.
+    """
+
+    whole: Tensor
+    transposed: tuple
+
+
+def with_transpose(matrix: Tensor, *cuts: int) -> Matrix:
+    """`cuts` says where each part begins, after the first."""
+    transposed = ops.swapaxes(matrix, -1, -2)
+    return Matrix(matrix, tuple(ops.split(transposed, cuts, axis=-2)) if cuts else (transposed,))
+
+
+def product(matrix: Matrix, *parts: Tensor) -> Tensor:
+    """The matrix times the parts, one below another. A part that needs no gradient costs none."""
+    if not backend.compiles:
+        return backend.matmul(matrix.whole, parts)
+    if backend.may_be_exported():
+        return ops.matmul(matrix.whole, joined(parts))
+    return ops.custom_gradient(_product)(matrix.whole, *matrix.transposed, *parts)
+
+
+def _product(matrix: Tensor, *rest: Tensor) -> tuple[Tensor, Callable]:
+    transposed, columns = rest[: len(rest) // 2], joined(rest[len(rest) // 2 :])
+
     def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-        back = ops.matmul(transposed, upstream)
-        return ops.matmul(upstream, ops.swapaxes(columns, -1, -2)), ops.zeros_like(transposed), back
+        own = ops.matmul(upstream, ops.swapaxes(columns, -1, -2))
+        back = (ops.matmul(rows, upstream) for rows in transposed)
+        return own, *map(ops.zeros_like, transposed), *back
 
     return ops.matmul(matrix, columns), gradient
-
-
-def with_transpose(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Prepare a matrix for `product`. XLA's fast kernel does not take a transposed left side."""
-    return matrix, ops.swapaxes(matrix, -1, -2)
-
-
-def product(pair: tuple[Tensor, Tensor], columns: Tensor) -> Tensor:
-    """`matrix @ columns`, for a pair from `with_transpose`."""
-    if not backend.compiles:
-        return backend.matmul(pair[0], columns)
-    if backend.may_be_exported():
-        return ops.matmul(pair[0], columns)
-    return ops.custom_gradient(_product)(*pair, columns)
 
 
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:

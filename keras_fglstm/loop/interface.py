@@ -11,6 +11,11 @@ from keras import ops
 from keras_fglstm.loop.host import HostCall, Tensor
 
 
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    """Matrices, one below another."""
+    return ops.concatenate(list(parts), axis=-2) if parts[1:] else parts[0]
+
+
 class Backend:
     """The answers of a backend that runs each operation as Python reaches it.
 
@@ -30,9 +35,9 @@ class Backend:
         """The outputs of `call`: from its kernel where that can run, and else from `portable`."""
         return call.portable(inputs)
 
-    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
-        """For a Python loop, which would feel the checks of `ops.matmul`."""
-        return left @ right
+    def matmul(self, left: Tensor, parts: Sequence[Tensor]) -> Tensor:
+        """`arithmetic.product` for a Python loop, which would feel the checks of `ops.matmul`."""
+        return left @ joined(parts)
 
     def may_be_exported(self, training: bool = False) -> bool:
         """Whether a converter may yet read this trace. None reads XLA calls or custom gradients."""
