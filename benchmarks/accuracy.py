@@ -10,12 +10,11 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from boosting import tuned_trees
 from sklearn.metrics import roc_auc_score
 
 from keras_fglstm import evaluation, models
@@ -23,13 +22,15 @@ from keras_fglstm.data import Cohort, load_events, load_physionet2012
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import sepsis2019
+from boosting import tuned_trees
+from physionet2012 import with_related
 
 RESAMPLES = 500
 
 
 @dataclass(frozen=True)
 class Task:
-    """`folds` gives each stay's. `aim` gives the trees' targets, if they are not the labels."""
+    """`folds` gives each stay's."""
 
     name: str
     title: str
@@ -37,20 +38,6 @@ class Task:
     folds: np.ndarray
     metric: str = "AUROC"
     most_stays: int | None = None
-    aim: Callable[[Cohort], np.ndarray] | None = None
-
-
-def with_related(cohort: Cohort) -> np.ndarray:
-    """The mean of the label, of death by six times, and of death or a stay beyond three lengths."""
-    days, survival = cohort.related["Length_of_stay"], cohort.related["Survival"]
-    others = [survival <= limit for limit in (5, 10, 30, 90, 365, np.inf)]
-    others += [(cohort.y == 1) | (days > limit) for limit in (7, 14, 28)]
-    return np.average([cohort.y, *others], axis=0, weights=[1] + [0.45] * len(others))
-
-
-def gain_rows(cohort: Cohort) -> np.ndarray:
-    gain = cohort.metadata["gain"]
-    return gain[np.arange(gain.shape[1]) < cohort.lengths[:, None]]
 
 
 def tasks(args: argparse.Namespace) -> Iterator[Task]:
@@ -69,7 +56,7 @@ def tasks(args: argparse.Namespace) -> Iterator[Task]:
         death = Task("death", "Challenge 2012, death", alone, in_turn(alone))
         yield death
         title = "The same with related outcomes"
-        yield replace(death, name="related", title=title, cohort=both, aim=with_related)
+        yield replace(death, name="related", title=title, cohort=both)
         yield replace(death, name="small", title="The label alone, from 500 stays", most_stays=500)
         title = "The label alone, each ICU type left out"
         yield replace(death, name="types", title=title, folds=by_flag(alone, "ICUType"))
@@ -87,9 +74,8 @@ def tasks(args: argparse.Namespace) -> Iterator[Task]:
             yield Task(name, title, cohort, in_turn(cohort))
     if args.challenge2019:
         cohort = sepsis2019.load(args.challenge2019)
-        cohort.metadata = {"gain": sepsis2019.gains(cohort)[..., 0]}
         title = "Challenge 2019 hospital A, hourly sepsis"
-        sepsis = Task("sepsis", title, cohort, in_turn(cohort), "Utility", aim=gain_rows)
+        sepsis = Task("sepsis", title, cohort, in_turn(cohort), "Utility")
         yield sepsis
         title = "The same, each unit left out"
         yield replace(sepsis, name="units", title=title, folds=by_flag(cohort, "Unit"))
@@ -103,19 +89,17 @@ def predict(task: Task, model: str, fold: int, seed: int) -> dict[str, np.ndarra
             np.random.default_rng([seed, fold]).permutation(len(train))[: task.most_stays]
         ]
     start, threshold = time.perf_counter(), 0.0
-    if model == "trees":
-        aim = task.aim(train) if task.aim else train.label_rows[:, 0]
-        scores = tuned_trees(train, aim, seed)(test)
-        return {"scores": scores, "threshold": threshold, "seconds": time.perf_counter() - start}
     if task.metric == "Utility":
-        trained = sepsis2019.train_network(train, seed=seed, verbose=False)
-        threshold, _ = sepsis2019.break_even(sepsis2019.gains(train))
+        scores, threshold, _ = sepsis2019.predict(model, train, test, seed)
+    elif model == "boosting":
+        aim = with_related(train) if train.related else train.label_rows[:, 0]
+        scores = tuned_trees(train, aim, seed)(test)[:, None]
     else:
         target = "regression" if task.metric == "R squared" else "binary"
         trained = models.train(train, target=target, seed=seed, verbose=False)
-    seconds, scores = time.perf_counter() - start, models.predict(trained, test, accept_shift=True)
-    scores = scores[np.arange(test.shape[1]) < test.lengths[:, None]] if test.per_step else scores
-    return {"scores": scores[:, 0], "threshold": threshold, "seconds": seconds}
+        scores = models.predict(trained, test, accept_shift=True)
+    scores = scores[sepsis2019.exists(test)] if scores.ndim == 3 else scores
+    return {"scores": scores[:, 0], "threshold": threshold, "seconds": time.perf_counter() - start}
 
 
 def kept(folder: Path, task: Task, model: str, fold: int, seed: int) -> dict[str, np.ndarray]:
@@ -142,10 +126,12 @@ def compare(task: Task, args: argparse.Namespace) -> dict:
     rng, scores, ours = np.random.default_rng(0), [], []
     for fold in np.unique(task.folds):
         test = task.cohort[task.folds == fold]
-        y = gain_rows(test) if task.metric == "Utility" else test.label_rows[:, 0]
+        y = test.label_rows[:, 0]
+        if task.metric == "Utility":
+            y = sepsis2019.gains(test)[sepsis2019.exists(test), 0]
         draws = rng.multinomial(len(test), np.full(len(test), 1 / len(test)), RESAMPLES)
         for seed in range(args.seeds):
-            both = [kept(args.out, task, model, fold, seed) for model in ("ours", "trees")]
+            both = [kept(args.out, task, model, fold, seed) for model in ("best", "boosting")]
             rows = test.lengths if test.per_step else 1
             weights = (draw.repeat(rows) for draw in (np.ones(len(test)), *draws))
             scores.append([[metric(task, y, found, w) for found in both] for w in weights])

@@ -4,8 +4,8 @@ python examples/physionet2012.py --data DIR --train a --test b             # eve
 python examples/physionet2012.py --data DIR --model best boosting          # five folds of A and B
 python examples/physionet2012.py --data DIR --train ab --test c --model best
 
-"best" is models.train, which alone also learns from the length of stay and the survival.
-"fglstm" is the paper's architecture, tuned on the training stays; "fglstm_s4"
+"best" is models.train and "boosting" is tuned trees. Those two also learn from the length of stay
+and the survival. "fglstm" is the paper's architecture, tuned on the training stays; "fglstm_s4"
 and the other names have the paper's own settings.
 """
 
@@ -15,43 +15,33 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from boosting import tuned_trees
 
 from keras_fglstm import evaluation, models, tuning
 from keras_fglstm.batches import Batches
-from keras_fglstm.data import Cohort, load_physionet2012, summarize
+from keras_fglstm.data import Cohort, load_physionet2012
 
 PAPER = [n + "_s4" * (n == "fglstm") for n in (*models.PAPER_MODELS, *models.ABLATIONS)]
 NAMES = ["best", "boosting", "fglstm", *PAPER]
 
 
-def table(cohort: Cohort) -> np.ndarray:
-    second_day = summarize(cohort, ["mean"], start=cohort.shape[1] // 2)[0]
-    return np.hstack([summarize(cohort)[0], second_day, cohort.static])
+def with_related(cohort: Cohort) -> np.ndarray:
+    """The mean of the label, of death by six times, and of death or a stay beyond three lengths."""
+    days, survival = cohort.related["Length_of_stay"], cohort.related["Survival"]
+    others = [survival <= limit for limit in (5, 10, 30, 90, 365, np.inf)]
+    others += [(cohort.y == 1) | (days > limit) for limit in (7, 14, 28)]
+    return np.average([cohort.y, *others], axis=0, weights=[1] + [0.45] * len(others))
 
 
 def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) -> np.ndarray:
-    """Fit one model, and return its risks for `test`. The others stop on a tenth of `train`."""
+    """Fit one model, and return its risks for `test`. The paper's stop on a tenth of `train`."""
     if name == "best":
         model = models.train(train, seed=args.seed, epochs=min(args.epochs, 15), verbose=False)
         return models.predict(model, test)[:, 0]
+    if name == "boosting":
+        return tuned_trees(train, with_related(train), args.seed)(test)
 
     train, validation = train.split(args.seed, (0.9, 0.1), stratify=True)
-    if name == "boosting":
-        trees = HistGradientBoostingClassifier(
-            learning_rate=0.03,
-            max_iter=2000,
-            max_leaf_nodes=12,
-            min_samples_leaf=30,
-            max_features=0.2,
-            l2_regularization=5,
-            max_bins=63,
-            early_stopping=True,
-            n_iter_no_change=50,
-            random_state=args.seed,
-        ).fit(table(train), train.y, X_val=table(validation), y_val=validation.y)
-        return trees.predict_proba(table(test))[:, 1]
-
     keras.utils.set_random_seed(args.seed)
     if name == "fglstm":
         options = {"trials": args.trials, "epochs": args.epochs, "seed": args.seed}

@@ -13,12 +13,10 @@ import json
 import time
 from pathlib import Path
 
-import keras
 import numpy as np
-from keras import ops
-from sklearn.ensemble import HistGradientBoostingRegressor
+from boosting import tuned_trees
 
-from keras_fglstm import Trends, evaluation, models
+from keras_fglstm import evaluation, models
 from keras_fglstm.data import Cohort, Table, load_events
 
 LABEL, HOUR = "SepsisLabel", "ICULOS"
@@ -60,39 +58,12 @@ def gains(cohort: Cohort) -> np.ndarray:
     return np.where(np.isnan(cohort.y), np.nan, gain[..., None])
 
 
-def boosted(train: Cohort, test: Cohort, gain: np.ndarray, hour_alone: bool) -> np.ndarray:
-    """Regress the gain with trees, on what the network's dense part reads and on recent changes."""
-    trends = Trends()
-    trends.adapt(train)
+def exists(cohort: Cohort) -> np.ndarray:
+    return np.arange(cohort.shape[1]) < cohort.lengths[:, None]
 
-    def table(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
-        stay, hour = np.nonzero(rows)
-        if hour_alone:
-            return hour[:, None]
-        width = cohort.shape[2]
-        x = np.empty((len(stay), 8 * width + 1 + len(STATIC)))
-        for first in range(0, len(cohort), 64):
-            at = slice(*stay.searchsorted([first, first + 64]))
-            past = trends(cohort[first : first + 64].x)
-            past = ops.convert_to_numpy(past)[stay[at] - first, hour[at]]
-            change = past[:, :width] - past[:, width : 2 * width]
-            x[at] = np.column_stack([past, change, hour[at], cohort.static[stay[at]]])
-        return x
 
-    known, exists = ~np.isnan(gain[..., 0]), np.arange(test.shape[1]) < test.lengths[:, None]
-    trees = HistGradientBoostingRegressor(
-        learning_rate=0.03,
-        max_iter=300,
-        max_depth=5,
-        min_samples_leaf=400,
-        max_features=0.2,
-        max_bins=255 if hour_alone else 63,
-        early_stopping=False,  # its own split would put one patient's hours on both sides
-        random_state=0,
-    ).fit(table(train, known), gain[known, 0])
-    expected = np.full((*exists.shape, 1), np.nan)
-    expected[exists, 0] = trees.predict(table(test, exists))
-    return expected
+def hour_alone(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
+    return np.nonzero(exists(cohort))[1][rows, None]
 
 
 def break_even(gain: np.ndarray) -> tuple[float, float]:
@@ -101,26 +72,24 @@ def break_even(gain: np.ndarray) -> tuple[float, float]:
     return -loss / (win - loss), win - loss
 
 
-def train_network(train: Cohort, **options) -> keras.Model:
-    """Learn whether an alarm gains. An hour that gains more counts for more."""
-    gain = gains(train)
-    train = train.relabel(np.where(np.isnan(gain), np.nan, gain > 0), ["sepsis is near"])
-    weights = np.where(gain > 0, gain / gain[gain > 0].mean(), 1)
-    return models.train(train, sample_weight=weights, **options)
+def predict(name: str, train: Cohort, test: Cohort, seed: int, epochs: int | None = None) -> tuple:
+    """The risk that an alarm gains, at each hour of `test`, the risk that breaks even, and a model.
 
-
-def predict(name: str, train: Cohort, test: Cohort, args: argparse.Namespace) -> tuple:
-    """The risk that an alarm gains, at each hour of `test`, and the risk that breaks even."""
+    The network learns whether an alarm gains, and an hour that gains more counts for more. The
+    baselines are trees that regress the gain.
+    """
     gain = gains(train)
     threshold, slope = break_even(gain)
     if name == "best":
-        model = train_network(train, seed=args.seed, epochs=args.epochs)
-        model.save(args.out / "model.keras")
+        train = train.relabel(np.where(np.isnan(gain), np.nan, gain > 0), ["sepsis is near"])
+        weights = np.where(gain > 0, gain / gain[gain > 0].mean(), 1)
+        model = models.train(train, sample_weight=weights, seed=seed, epochs=epochs, verbose=False)
         # The challenge states one unit for each variable, so any shift is the hospital's own.
-        risk = models.predict(model, test, accept_shift=True)
-    else:
-        risk = (threshold + boosted(train, test, gain, name == "hour") / slope).clip(0, 1)
-    return risk, threshold
+        return models.predict(model, test, accept_shift=True), threshold, model
+    trees = tuned_trees(train, gain[exists(train), 0], seed, hour_alone if name == "hour" else None)
+    risk = np.full((*test.shape[:2], 1), np.nan)
+    risk[exists(test), 0] = (threshold + trees(test) / slope).clip(0, 1)
+    return risk, threshold, None
 
 
 def write_predictions(path: Path, folder: Path, test: Cohort, risk: np.ndarray, alarm: np.ndarray):
@@ -157,8 +126,10 @@ def main() -> None:
     for name in names:
         for k in np.unique(fold):
             start, train = time.perf_counter(), data if args.test else data[fold != k]
-            risk, thresholds[name][fold == k] = predict(name, train, test[fold == k], args)
-            risks[name][fold == k, : risk.shape[1]] = risk
+            risk, threshold, model = predict(name, train, test[fold == k], args.seed, args.epochs)
+            risks[name][fold == k, : risk.shape[1]], thresholds[name][fold == k] = risk, threshold
+            if model:
+                model.save(args.out / "model.keras")
             print(f"{name}, fold {k}: {time.perf_counter() - start:.0f} s", flush=True)
     risk, threshold = risks[names[0]], thresholds[names[0]][:, None, None]
     write_predictions(

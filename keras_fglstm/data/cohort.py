@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from keras_fglstm.data import splitting, storage
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.batching import in_order
+from keras_fglstm.data.forms import as_labels, as_plain, as_series
 from keras_fglstm.data.report import describe, plot_missingness
 from keras_fglstm.data.steps import Steps, highest, step_numbers
 from keras_fglstm.data.tables.names import key
@@ -78,18 +79,18 @@ class Cohort:
         roles: Mapping[str, Mapping[str, str]] | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        self._x = _series(x, lengths, horizon_hours)
+        self._x = as_series(x, lengths, horizon_hours)
         stays, steps, width = self._x.shape
         self._positions = np.arange(stays)
         self.features = [str(f) for f in (range(width) if features is None else features)]
-        self.stay_ids = _plain(np.arange(stays) if stay_ids is None else stay_ids)
+        self.stay_ids = as_plain(np.arange(stays) if stay_ids is None else stay_ids)
         self._parent_ids = self.stay_ids
-        self.patient_ids = self.stay_ids if patient_ids is None else _plain(patient_ids)
-        self._y = _labels(y, self._x)
+        self.patient_ids = self.stay_ids if patient_ids is None else as_plain(patient_ids)
+        self._y = as_labels(y, self._x)
         self.label_names = list(label_names)
         self.static = None if static is None else np.asarray(static, np.float32)
         self.static_features = list(static_features)
-        self.metadata = {name: _plain(values) for name, values in (metadata or {}).items()}
+        self.metadata = {name: as_plain(values) for name, values in (metadata or {}).items()}
         self.related = {name: np.asarray(values) for name, values in (related or {}).items()}
         self.window_minutes = float(window_minutes)
         span = float(horizon_hours or steps * window_minutes / 60)
@@ -113,7 +114,7 @@ class Cohort:
 
     @y.setter
     def y(self, y: ArrayLike | None) -> None:
-        self._y = _labels(y, self._x)
+        self._y = as_labels(y, self._x)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -176,7 +177,7 @@ class Cohort:
     def relabel(self, y: ArrayLike | Steps, label_names: Sequence[str] = ()) -> Cohort:
         """The same stays, sharing this tensor, with other labels in any form that `y` takes."""
         other = copy.copy(self)
-        other._y, other.label_names, other.classes = _labels(y, self._x), list(label_names), []
+        other._y, other.label_names, other.classes = as_labels(y, self._x), list(label_names), []
         other._check_lengths()
         return other
 
@@ -283,6 +284,8 @@ class Cohort:
 
     def check_related(self) -> None:
         """Refuse related outcomes that do not fit the stays, or that are also inputs."""
+        if not self.related:
+            return
         inputs = {key(name.partition("=")[0]) for name in (*self.features, *self.static_features)}
         stays, steps, _ = self.shape
         for name, given in self.related.items():
@@ -341,59 +344,3 @@ class Cohort:
                 f"y.shape={getattr(y, 'shape', None)}. Split a cohort relabelled with one."
             )
         return splitting.assign(self.patient_ids, fractions, seed, y)
-
-
-def _series(x: Any, lengths: ArrayLike | None, horizon_hours: float | None) -> Steps:
-    """`x`, in any form that the constructor takes."""
-    if isinstance(x, Steps):
-        return x
-    if isinstance(x, list | tuple):
-        stays = Steps.of_list(x)
-        if lengths is None and horizon_hours is None and np.ptp(stays.lengths):
-            return stays
-        x = stays.tensor()
-    if lengths is not None and horizon_hours is not None:
-        raise ValueError(
-            "Stays have their own lengths or one horizon, not both. "
-            f"Received: lengths, and horizon_hours={horizon_hours}. Leave one out."
-        )
-    return Steps.of_tensor(x, lengths)
-
-
-def _labels(y: Any, x: Steps) -> np.ndarray | Steps | None:
-    """`y`, in any form that the constructor takes. Labels at each step become `Steps`."""
-    if y is None:
-        return None
-    if _lists_steps(y, x.lengths):
-        y = Steps.of_list([np.asarray(stay)[:, None] if np.ndim(stay) == 1 else stay for stay in y])
-    elif not isinstance(y, Steps):
-        y = np.asarray(y, np.float32)
-        if y.ndim < 3:
-            return y
-        if y.ndim > 3 or y.shape[:2] != x.shape[:2]:
-            raise ValueError(
-                "Labels at each step need the shape (stays, steps, labels). "
-                f"Received: y.shape={y.shape}, x.shape={x.shape}."
-            )
-        y = Steps.of_tensor(y, x.lengths)
-    if not np.array_equal(y.lengths, x.lengths):
-        raise ValueError(
-            "Labels at each step need a row for every step of every stay, NaN where there is none. "
-            f"Received: labels of lengths {y.lengths}, for stays of lengths {x.lengths}."
-        )
-    return Steps.of_rows(y.rows(), x.lengths, x.fixed)
-
-
-def _lists_steps(y: Any, lengths: np.ndarray) -> bool:
-    """Whether `y` lists each stay's labels by step, and is no `(stays, labels)` table."""
-    if not isinstance(y, list | tuple) or not y or not all(map(np.ndim, y)):
-        return False
-    sizes = [len(stay) for stay in y]
-    arrays_as_long = hasattr(y[0], "shape") and sizes[0] > 1 and sizes == lengths.tolist()
-    return arrays_as_long or len(set(sizes)) > 1
-
-
-def _plain(values: ArrayLike) -> np.ndarray:
-    """An array that NumPy can save without pickle."""
-    array = np.asarray(values)
-    return array.astype(str) if array.dtype == object else array

@@ -31,7 +31,8 @@ def continued(
     _check_outputs(source, schema, train, goal)
     model = keras.models.clone_model(source)
     model.set_weights(source.get_weights())
-    goal.compile(model, _optimizer_like(getattr(source, "optimizer", None)))
+    old = getattr(source, "optimizer", None)
+    goal.compile(model, optimizer_like(old, FINE_TUNING if was_trained(old) else 1))
     if schema:
         shifted, new = Matcher(schema).shifted(train) if accept_shift else {}, schema_of(train)
         new = new if has_names(train) else replace(schema, label_names=new.label_names)
@@ -92,15 +93,14 @@ def _check_causal(model: keras.Model, sample: Cohort, y: np.ndarray) -> None:
         )
 
 
-def _optimizer_like(old: Any) -> keras.optimizers.Optimizer:
-    """A new optimizer of the old one's kind, with a constant rate."""
+def optimizer_like(old: Any, share: float = 1) -> keras.optimizers.Optimizer:
+    """A new optimizer of the old one's kind, with a constant `share` of its first rate."""
     old = getattr(old, "inner_optimizer", old)  # mixed precision wraps it
     if old is None:
         return keras.optimizers.AdamW(2e-3)
     config = old.get_config() | {"use_ema": False}  # the falling rate does its job
     if isinstance(rate := config["learning_rate"], dict):
         rate = float(keras.optimizers.schedules.deserialize(rate)(0)) or float(old.learning_rate)
-    share = FINE_TUNING if was_trained(old) else 1
     return type(old).from_config(config | {"learning_rate": rate * share})
 
 

@@ -14,21 +14,26 @@ from keras import ops
 from keras_fglstm.data import splitting
 from keras_fglstm.data.batching import in_order
 from keras_fglstm.data.cohort import Cohort
-from keras_fglstm.data.steps import Steps, step_numbers
+from keras_fglstm.data.steps import Steps, gather, step_numbers
 from keras_fglstm.layers.curves import Curves
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.models.building import compiled, joined
-from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES
+from keras_fglstm.models.continuing import optimizer_like
+from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, adapted_like
 from keras_fglstm.models.prediction import run
 from keras_fglstm.models.targets import Target
-from keras_fglstm.models.trees import FOLDS, Predictor, Rows, by_output, fit_trees
+from keras_fglstm.models.trees import FOLDS, Rows, Trees, by_output, fit_trees
+from keras_fglstm.preprocessing.grouping import FeatureGrouping
+from keras_fglstm.preprocessing.trends import Trends
 
+VOTES = 1.5  # of the new member, for each of the networks
+MEMORIES = 6  # of `Trends`, in a stay of the median length
 FEWEST_PATIENTS, MOST_OUTPUTS = 200, 32  # outside these, the networks stay alone
 MOST_CELLS = 50_000_000  # of the trees' table. A larger one is sampled
-LESSONS, LESSONS_A_ROW = 60_000, 12  # a smaller table is filled up with made-up rows
+LESSONS, LESSONS_A_ROW = 150_000, 20  # a smaller table is filled up with made-up rows
 SWAPPED = 0.3  # the share of features that a made-up row takes from another
-BATCH, PASSES = 256, 7
+BATCH, PASSES = 256, 4
 # The summaries whose differences the trees get too, since they cannot subtract. In `Summaries`,
 # last less first and recent mean less mean. In `Trends`, last less recent mean, and that less mean.
 DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
@@ -37,11 +42,11 @@ DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
 def with_trees(
     networks: keras.Model, train: Cohort, weights: np.ndarray, target: Target, seed: int
 ) -> keras.Model:
-    """The recommended model, whose new member counts as much as all its `networks` together."""
+    """The recommended model, whose new member counts for more than all its `networks`."""
     if len(np.unique(train.patient_ids)) < FEWEST_PATIENTS or target.outputs > MOST_OUTPUTS:
         return networks
     rng, features = np.random.default_rng(seed), train.shape[2]
-    table, own_columns = _table(networks, features, target.per_step)
+    table, own_columns = _table(networks, train)
     rows = _sample(keras.Model(networks.input, table), train, weights, target, rng)
     teacher = fit_trees(rows, target, seed)
     # The context's columns go together, as one more feature: they may be levels of one category.
@@ -51,19 +56,24 @@ def with_trees(
         table = layer(table)
 
     members = networks.get_layer(MEAN).input
-    logits = joined([members, *[table] * (members.shape[-1] // target.outputs)])
+    logits = joined([members, *[table] * math.ceil(VOTES * members.shape[-1] / target.outputs)])
     output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
-    old = getattr(networks.optimizer, "inner_optimizer", networks.optimizer)
-    optimizer = type(old).from_config(old.get_config())
+    optimizer = optimizer_like(networks.optimizer)
     optimizer.iterations.assign(1)  # by which `train` knows a model that it is to fine-tune
     model = compiled(networks.name, networks.inputs, output, optimizer, target)
     model.history = getattr(networks, "history", None)
     return model
 
 
-def _table(networks: keras.Model, features: int, per_step: bool) -> tuple[Tensor, int]:
+def _table(networks: keras.Model, train: Cohort) -> tuple[Tensor, int]:
     """The trees' columns, and how many of them, from the first, run along the features."""
-    summaries = networks.get_layer(SUMMARIES).output
+    features, per_step = train.shape[2], train.per_step
+    if per_step:
+        (grouping,) = (layer for layer in networks.layers if isinstance(layer, FeatureGrouping))
+        trends = Trends(max(1, np.median(train.lengths) / MEMORIES))
+        summaries = adapted_like(grouping, trends)(grouping.input)
+    else:
+        summaries = networks.get_layer(SUMMARIES).output
 
     def summary(number: int) -> Tensor:
         return summaries[..., number * features : (number + 1) * features]
@@ -101,11 +111,10 @@ def _sample(
     stays = np.unique(stay[taken])
     stays = stays[np.argsort(train.lengths[stays], kind="stable")]  # so that little is padding
     table = np.empty((taken.sum(), tabulate.output.shape[-1]), "float32")
-    firsts = stay[taken].searchsorted(np.arange(len(train) + 1))
+    places, firsts = np.arange(len(table)), stay[taken].searchsorted(np.arange(len(train) + 1))
     for part in (stays[span] for span in in_order(train.lengths[stays], 2**17)):
-        sizes = firsts[part + 1] - firsts[part]
         found = run(tabulate, train[part], padded=False)[chosen[part].rows()[:, 0] > 0]
-        table[firsts[part].repeat(sizes) + step_numbers(sizes)] = found
+        table[gather(places, firsts, part)] = found
 
     place = stay[taken], step_numbers(counts)[taken]
     related = [np.asarray(values)[place[: np.ndim(values)]] for values in train.related.values()]
@@ -121,7 +130,8 @@ def _sample(
 
 def _lessons(table: np.ndarray, feature_of: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Rows to learn the trees on, in full batches. Few rows would show too little of them."""
-    wanted = max(len(table), min(LESSONS, LESSONS_A_ROW * len(table)))
+    room = MOST_CELLS // table.shape[1]
+    wanted = max(len(table), min(LESSONS, LESSONS_A_ROW * len(table), room))
     count = BATCH * math.ceil(wanted / BATCH)
     lessons = table[np.resize(rng.permutation(len(table)), count)]
     for first in range(len(table), count, BATCH):
@@ -132,13 +142,15 @@ def _lessons(table: np.ndarray, feature_of: np.ndarray, rng: np.random.Generator
     return lessons
 
 
-def _taught(lessons: np.ndarray, teacher: Predictor) -> list[keras.layers.Layer]:
+def _taught(lessons: np.ndarray, teacher: Trees) -> list[keras.layers.Layer]:
     """The layers of a dense network that gives the teacher's logits."""
-    logits, curves = teacher(lessons).astype("float32"), Curves()
+    logits, curves = teacher.logits(lessons).astype("float32"), Curves()
     curves.adapt(lessons[:10_000])
     centre = keras.initializers.Constant(logits.mean(axis=0).tolist())
     layers = [
         curves,
+        # A column that the trees hardly use would only let the network learn its rows by heart.
+        keras.layers.Rescaling(np.sqrt(teacher.gains * len(teacher.gains)).tolist()),
         keras.layers.Dense(128, "silu", kernel_initializer=keras.initializers.VarianceScaling(0.3)),
         keras.layers.Dense(logits.shape[1], kernel_initializer="zeros", bias_initializer=centre),
     ]

@@ -19,16 +19,13 @@ from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
 from keras_fglstm.preprocessing.statistics import chunks, cohort_of, observe
 from keras_fglstm.preprocessing.summaries import Summaries
-from keras_fglstm.preprocessing.trends import Clock, Trends
+from keras_fglstm.preprocessing.trends import Clock
 from keras_fglstm.preprocessing.winsorize import Winsorize
 
 AVERAGED_EPOCHS = 3  # of batches of 64
-MEMORIES = 6  # of `Trends`, in a stay of the median length
-SUMMARIES, CONTEXT, MEAN = (
-    "scaled_summaries",
-    "context",
-    "mean_of_networks",
-)  # the layers that `distilling` reads
+NOISIER = 5  # the gradient of a squared error, beside that of a binary label's loss
+# The names of the layers that `distilling` reads.
+SUMMARIES, CONTEXT, MEAN = "scaled_summaries", "context", "mean_of_networks"
 
 
 def recommended(
@@ -46,10 +43,10 @@ def recommended(
     """Build the networks that `train` trains, adapted and compiled.
 
     It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
-    head, and a sparse network on `Summaries` of each feature. For labels at each step, that one
-    reads `Trends`, and both read the `Clock`. The model reads only the past. Call this to change
-    their settings, and pass the result to `train` as `model`, which adds the member that it learns
-    from boosted trees. Keras's `fit` trains the networks alone.
+    head, and a sparse network on `Summaries` of each feature. For labels at each step it has the
+    FG-LSTM alone, whose head also reads the `Clock`. The model reads only the past. Call this to
+    change the settings, and pass the result to `train` as `model`, which adds the member that it
+    learns from boosted trees. Keras's `fit` trains the networks alone.
 
     Args:
         x_train: The training `Cohort`, whose schema the model keeps, or its raw series.
@@ -90,7 +87,7 @@ def recommended(
 
 def takes_trees(model: keras.Model) -> bool:
     """Whether this is the recommended model's networks, alone."""
-    return {SUMMARIES, MEAN} <= {layer.name for layer in model.layers}
+    return MEAN in {layer.name for layer in model.layers}
 
 
 def defaults(per_step: bool) -> dict[str, Any]:
@@ -127,24 +124,23 @@ def _build(
     trimmed = trim(inputs[0])
     grouped = grouping(trimmed)
     if target.per_step:
-        lengths = x_train.lengths
-        stays, memory = len(lengths), max(1, np.median(lengths) / MEMORIES)
-        table = _like(grouping, Trends(memory, name=SUMMARIES))(trimmed)
-        clock = Clock(int(lengths.max()), name=f"{CONTEXT}_clock")(inputs[0])
-        context = [clock, *map(_at_each_step, statics)]
+        clock = Clock(int(x_train.lengths.max()), name=f"{CONTEXT}_clock")(inputs[0])
+        stays, context = len(x_train), [clock, *map(_at_each_step, statics)]
     else:
         stays, summaries = _scaled_summaries(x_train, trim, grouping, trimmed)
         context = [keras.layers.Identity(name=CONTEXT)(x) for x in statics]
         table = joined([summaries, *context])
     # The loss is a mean over all networks, and noise in a weight falls with the root of the stays.
     penalty = sparsity / (2 * _checks.positive_integer("pairs", pairs)) / stays**0.5
+    if target.kind == "regression":
+        penalty *= NOISIER
     logits = []
     for _ in range(pairs):
         recurrent = FGLSTM(
             units, trim.features, output_dropout=dropout, return_sequences=target.per_step
         )(grouped)
         if target.per_step:
-            logits += [_head([x, *context], target, 0.002 * penalty, 0) for x in (recurrent, table)]
+            logits.append(_head([recurrent, *context], target, 0.004 * penalty, 0))
         else:
             logits.append(_head([joined([recurrent, *context])], target, 0.006 * penalty, 0.2))
             bent = keras.layers.Dropout(0.1)(_bent(table))
@@ -161,7 +157,7 @@ def _scaled_summaries(
     x_train: Any, trim: Winsorize, grouping: FeatureGrouping, trimmed: Tensor
 ) -> tuple[int, Tensor]:
     """The number of training stays, and the summaries of `trimmed`, standardized as theirs are."""
-    summaries = _like(grouping, Summaries())
+    summaries = adapted_like(grouping, Summaries())
     scale = StaticFeatures(indicators=False, clip=5.0, name=SUMMARIES)
     parts = chunks(cohort_of(x_train) or x_train)
     rows = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in parts])
@@ -169,7 +165,7 @@ def _scaled_summaries(
     return len(rows), scale(summaries(trimmed))
 
 
-def _like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
+def adapted_like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
     """`layer`, with the statistics that another has learned."""
     layer.build((None, None, adapted.width))
     layer.set_weights(adapted.get_weights())

@@ -117,12 +117,11 @@ def train(
             validation = Matcher(Schema.of(learner), absent, accept_shift)(validation)
             callbacks.append(Stopping(validation, target, class_weight))
         callbacks.append(Progress(epochs, verbose))
+        if gets_trees := is_new and ensemble.takes_trees(learner):
+            # Predicting needs no LightGBM. If it cannot load, that shows before the long training.
+            from keras_fglstm.models.distilling import with_trees
         AllEpochs(learner, train, weights, epochs, batch_size, seed).fit(callbacks, epochs=epochs)
-        if is_new and ensemble.takes_trees(learner):
-            from keras_fglstm.models.distilling import with_trees  # predicting needs no XGBoost
-
-            return with_trees(learner, train, weights, goal, seed)
-    return learner
+        return with_trees(learner, train, weights, goal, seed) if gets_trees else learner
 
 
 def check_validation(train: Cohort, validation: Cohort, target: str) -> None:

@@ -5,8 +5,8 @@ shows how many trees suit the task, and gives every row a prediction that never 
 
 Related outcomes say in hindsight how ill a patient was, which a label of 0 or 1 hides. How they
 bear on the label is learned: a row's severity is the mean such prediction among rows with like
-outcomes. The trees are then fitted again, to the mean of the label and the severity. An outcome
-that has nothing to do with the label changes no severity.
+outcomes. The trees are then fitted again, to a weighted mean of the label and the severity. An
+outcome that has nothing to do with the label hardly changes a severity.
 """
 
 import math
@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import lightgbm
 import numpy as np
-import xgboost
-from scipy.special import log_expit
+from scipy.special import expit, log_expit
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from keras_fglstm.loop.threads import thread_count
@@ -24,15 +24,25 @@ from keras_fglstm.losses import GROSS, life_table
 from keras_fglstm.models.targets import Target
 
 FOLDS = 4
-QUICK_RATE, MOST_ROUNDS = 0.2, 300  # of the folds' boosters
-RATE = 0.06  # of the final ones
-# Up to so many rows and beyond: the depth, and how much further the final boosters go.
-MANY_ROWS, DEPTHS, FURTHER = 20_000, (4, 5), (2.2, 1.5)
-LEAF, COLUMNS = 1 / 150, 0.1  # the least share of the rows in a leaf; the share that a split sees
+QUICK_RATE, MOST_ROUNDS, PATIENCE = 0.15, 500, 25  # of the folds' boosters
+RATE, FURTHER = 0.06, 1.5  # of the final ones, and how much further they go
+DEPTH, BINS, COLUMNS = 5, 63, 0.25  # the last is the least share that a tree sees
+LEAF, FEWEST_ROWS = 1 / 150, 30  # the least share of the rows in a leaf, and their least number
 RAREST = 0.2  # the share of the weight that a rare outcome is given
-BINS = 64
+SEVERITY = 0.75  # its share of what the trees learn, beside the label's
+COMMON: dict[str, Any] = {"verbosity": -1, "num_threads": 1, "force_col_wise": True}
 
-Predictor = Callable[[np.ndarray], np.ndarray]
+
+class Trees(NamedTuple):
+    """Fitted trees.
+
+    Attributes:
+        logits: From a table to what a member of the model would give for its rows.
+        gains: `(columns,)`: each column's share of what the splits gained.
+    """
+
+    logits: Callable[[np.ndarray], np.ndarray]
+    gains: np.ndarray
 
 
 class Rows(NamedTuple):
@@ -66,19 +76,19 @@ def by_output(target: Target, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return y, np.broadcast_to(known, y.shape)
 
 
-def fit_trees(rows: Rows, target: Target, seed: int) -> Predictor:
-    """Returns a function from a table to `(rows, outputs)`, on the scale of a member's logits."""
+def fit_trees(rows: Rows, target: Target, seed: int) -> Trees:
+    """Trees for all outputs, whose logits are `(rows, outputs)`."""
     amounts = target.kind == "regression"
-    predictors = [_for_output(rows, output, amounts, seed) for output in range(target.outputs)]
+    each = [_for_output(rows, output, amounts, seed) for output in range(target.outputs)]
 
     def predict(table: np.ndarray) -> np.ndarray:
-        logits = np.column_stack([predictor(table) for predictor in predictors])
+        logits = np.column_stack([trees.logits(table) for trees in each])
         return log_expit(logits) if target.kind == "multiclass" else logits
 
-    return predict
+    return Trees(predict, np.mean([trees.gains for trees in each], axis=0))
 
 
-def _for_output(rows: Rows, output: int, amounts: bool, seed: int) -> Predictor:
+def _for_output(rows: Rows, output: int, amounts: bool, seed: int) -> Trees:
     known = rows.weights[:, output] > 0
     table, related, folds = (
         (part if known.all() else part[known]) for part in (rows.table, rows.related, rows.folds)
@@ -86,7 +96,8 @@ def _for_output(rows: Rows, output: int, amounts: bool, seed: int) -> Predictor:
     y, weights = rows.y[known, output], rows.weights[known, output]
     if len(np.unique(folds)) < FOLDS or not np.ptp(y):  # too little to learn more than its mean
         mean = (weights @ y + 0.5) / (weights.sum() + 1)
-        return lambda table: np.full(len(table), mean if amounts else np.log(mean / (1 - mean)))
+        logit = mean if amounts else np.log(mean / (1 - mean))
+        return Trees(lambda table: np.full(len(table), logit), np.zeros(table.shape[1]))
     weights = weights / weights.mean()
     boosting = _Boosting(table, y, weights, amounts)
     held_out, rounds = boosting.cross_validate(folds, seed)
@@ -95,19 +106,21 @@ def _for_output(rows: Rows, output: int, amounts: bool, seed: int) -> Predictor:
     if amounts:
         severity = y.mean() + (severity - severity.mean()) / severity.std() * y.std()
     else:
-        severity = (severity - severity.min()) / np.ptp(severity)
-    boosting = _Boosting(table, (y + severity) / 2, weights, amounts)
+        risk = expit(severity)
+        severity = (risk - risk.min()) / np.ptp(risk)
+    boosting = _Boosting(table, (1 - SEVERITY) * y + SEVERITY * severity, weights, amounts)
     held_out, rounds = boosting.cross_validate(folds, seed)
-    predict = boosting.fit(rounds, seed)
+    predict, gains = boosting.fit(rounds, seed)
     line = (Ridge() if amounts else LogisticRegression()).fit(held_out[:, None], y, weights)
-    return lambda table: line.coef_.item() * predict(table) + line.intercept_.item()
+    return Trees(lambda table: line.coef_.item() * predict(table) + line.intercept_.item(), gains)
 
 
 class _Boosting:
-    """One output's rows, ready for XGBoost.
+    """One output's rows, ready for LightGBM.
 
-    Each booster has one thread, and several grow at once. That is faster than several threads in
-    one, and XGBoost's threads stall each other for minutes on a busy machine.
+    A split takes a random threshold in each column that it tries, which overfits less than the best
+    one, and gives smoother trees. Each booster has one thread, and several grow at once. That is
+    faster than several threads in one, which also stall each other on a busy machine.
     """
 
     def __init__(
@@ -118,21 +131,25 @@ class _Boosting:
         boost = 1 if amounts else np.clip(share, RAREST, 1 - RAREST) / share
         rest = 1 if amounts else (1 - boost * share) / (1 - share)
         factors = boost * y + rest * (1 - y)
-        self.table, self.y, self.weights = table, boost * y / factors, weights * factors
-        self.shift, mean = np.log(rest / boost), float(boost * share)
-        least = max(len(y) * LEAF, 15) * (1 if amounts else mean * (1 - mean))
-        self.settings = {
-            "objective": "reg:squarederror" if amounts else "binary:logistic",
-            "base_score": mean,
-            "max_depth": DEPTHS[len(y) > MANY_ROWS],
-            "min_child_weight": least,
-            "reg_lambda": 2 * least,
-            "subsample": 0.6,
-            "colsample_bynode": float(np.clip(10 / table.shape[1], COLUMNS, 1)),
+        self.table, self.shift, mean = table, np.log(rest / boost), float(boost * share)
+        least = max(len(y) * LEAF, FEWEST_ROWS) * (1 if amounts else mean * (1 - mean))
+        self.settings = COMMON | {
+            "objective": "l2" if amounts else "cross_entropy",
+            "extra_trees": True,
+            "max_depth": DEPTH,
+            "num_leaves": 2**DEPTH,
+            "min_data_in_leaf": 1,
+            "min_sum_hessian_in_leaf": least,
+            "lambda_l2": 2 * least,
+            "bagging_fraction": 0.6,
+            "bagging_freq": 1,
+            "feature_fraction": float(np.clip(20 / table.shape[1], COLUMNS, 1)),
             "max_bin": BINS,
-            "nthread": 1,
+            "bin_construct_sample_cnt": 30_000,
         }
-        self.whole = self._matrix(slice(None), None)
+        self.whole = lightgbm.Dataset(
+            table, boost * y / factors, weight=weights * factors, params=self.settings
+        ).construct()
 
     def cross_validate(self, folds: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
         """Each row's logit from trees that did not see it, and the mean number of those trees."""
@@ -140,39 +157,38 @@ class _Boosting:
 
         def grow(fold: int) -> int:
             held = folds == fold
-            taught = self._matrix(~held, self.whole)
-            booster = xgboost.train(
+            booster = lightgbm.train(
                 self.settings | {"learning_rate": QUICK_RATE, "seed": seed + fold},
-                taught,
+                self._rows(~held),
                 num_boost_round=MOST_ROUNDS,
-                evals=[(self._matrix(held, taught), "held_out")],
-                callbacks=[xgboost.callback.EarlyStopping(rounds=15, save_best=True)],
-                verbose_eval=False,
+                valid_sets=[self._rows(held)],
+                callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
             )
             held_out[held] = self._logits(booster, self.table[held])
-            return booster.num_boosted_rounds()
+            return booster.best_iteration
 
         return held_out, float(np.mean(_side_by_side(grow, range(FOLDS))))
 
-    def fit(self, quick_rounds: float, seed: int) -> Predictor:
+    def fit(self, quick_rounds: float, seed: int) -> Trees:
         """Two boosters on all rows, which go further than the quick ones, in smaller steps."""
 
-        def grow(number: int) -> xgboost.Booster:
+        def grow(number: int) -> lightgbm.Booster:
             settings = self.settings | {"learning_rate": RATE, "seed": seed + FOLDS + number}
-            rounds = math.ceil(FURTHER[len(self.y) > MANY_ROWS] * quick_rounds * QUICK_RATE / RATE)
-            return xgboost.train(
-                settings, self._matrix(slice(None), self.whole), num_boost_round=rounds
-            )
+            rounds = math.ceil(FURTHER * quick_rounds * QUICK_RATE / RATE)
+            return lightgbm.train(settings, self._rows(np.ones(len(self.table))), rounds)
+
+        def predict(table: np.ndarray) -> np.ndarray:
+            return np.mean(_side_by_side(lambda b: self._logits(b, table), boosters), axis=0)
 
         boosters = _side_by_side(grow, range(2))
-        return lambda table: np.mean(_side_by_side(lambda b: self._logits(b, table), boosters), 0)
+        gains = np.sum([booster.feature_importance("gain") for booster in boosters], axis=0)
+        return Trees(predict, gains / (gains.sum() or 1))
 
-    def _matrix(self, rows: Any, binned_like: xgboost.DMatrix | None) -> xgboost.DMatrix:
-        options = {"weight": self.weights[rows], "max_bin": BINS, "ref": binned_like, "nthread": 1}
-        return xgboost.QuantileDMatrix(self.table[rows], self.y[rows], **options)
+    def _rows(self, chosen: np.ndarray) -> lightgbm.Dataset:
+        return self.whole.subset(np.flatnonzero(chosen).tolist())
 
-    def _logits(self, booster: xgboost.Booster, table: np.ndarray) -> np.ndarray:
-        return booster.inplace_predict(table, predict_type="margin") + self.shift
+    def _logits(self, booster: lightgbm.Booster, table: np.ndarray) -> np.ndarray:
+        return booster.predict(table, raw_score=True, num_threads=1) + self.shift
 
 
 def _side_by_side(function: Callable, items: Iterable) -> list:
@@ -183,7 +199,9 @@ def _side_by_side(function: Callable, items: Iterable) -> list:
 def _severity(
     y: np.ndarray, related: np.ndarray, weights: np.ndarray, held_out: np.ndarray
 ) -> np.ndarray:
-    outcomes = xgboost.DMatrix(np.column_stack([y, related]), held_out, weight=weights, nthread=1)
+    outcomes = np.column_stack([y, related])
     least = min(len(y) / 60, weights @ (y != np.median(y)) / 4)  # so that a rare class has leaves
-    settings = {"max_depth": 3, "learning_rate": 0.2, "min_child_weight": least}
-    return xgboost.train(settings | {"nthread": 1}, outcomes, num_boost_round=30).predict(outcomes)
+    settings = COMMON | {"max_depth": 3, "num_leaves": 8, "learning_rate": 0.2}
+    settings |= {"min_data_in_leaf": 1, "min_sum_hessian_in_leaf": least}
+    booster = lightgbm.train(settings, lightgbm.Dataset(outcomes, held_out, weight=weights), 30)
+    return np.asarray(booster.predict(outcomes, num_threads=1))

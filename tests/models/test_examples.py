@@ -17,6 +17,7 @@ def run(monkeypatch, tmp_path):
     def run(name, *arguments):
         arguments = [name, *arguments, "--epochs", 1, "--out", tmp_path / "out"]
         monkeypatch.setattr(sys, "argv", [*map(str, arguments)])
+        monkeypatch.syspath_prepend(EXAMPLES)
         return runpy.run_path(EXAMPLES / name, run_name="__main__")
 
     return run

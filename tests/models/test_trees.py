@@ -19,7 +19,7 @@ def fitted(table, labels, target=None, related=None, weights=1.0):
     y, known = by_output(target, np.float32(labels).reshape(len(table), -1))
     related = np.zeros((len(y), 0)) if related is None else related
     weights = known * np.reshape(weights, (-1, 1))
-    return fit_trees(Rows(table, y, weights, related, np.arange(len(y)) % 4), target, seed=0)
+    return fit_trees(Rows(table, y, weights, related, np.arange(len(y)) % 4), target, 0).logits
 
 
 @pytest.mark.parametrize("shift", [-4, 0, 4], ids=["rare", "even", "common"])
@@ -47,20 +47,34 @@ def test_classes_hazards_and_amounts_are_on_a_members_scale():
     assert_allclose(hazards, 1 - np.exp(-3 / np.array([[20, 20], [5, 5]])), atol=0.03)
 
 
-def test_a_related_outcome_helps_in_either_direction_and_noise_does_no_harm():
+def test_a_related_outcome_helps_in_either_direction_and_noise_does_little_harm():
+    def errors(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(6000, 12)).astype("float32")
+        truth = x[:, :4].sum(axis=1) - 3
+        illness = (truth + rng.logistic(size=len(x)))[:1000, None]
+        days = np.where(illness > -4, 20 - illness, np.nan)  # fewer if worse, and none for the well
+        for related in (None, illness, days, rng.normal(size=(1000, 1))):
+            risk = expit(fitted(x[:1000], illness > 0, related=related)(x[1000:])[:, 0])
+            yield np.mean((risk - expit(truth[1000:])) ** 2)
+
+    alone, rising, falling, noise = np.mean([[*errors(seed)] for seed in range(6)], axis=0)
+    assert max(rising, falling) < 0.95 * alone
+    assert noise < 1.15 * alone
+
+
+def test_the_imitation_follows_the_trees_and_ignores_the_columns_that_they_do():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(6000, 12)).astype("float32")
-    truth = x[:, :4].sum(axis=1) - 3
-    illness = (truth + rng.logistic(size=len(x)))[:1000]
-
-    def error(related):
-        risk = expit(fitted(x[:1000], illness > 0, related=related)(x[1000:])[:, 0])
-        return np.mean((risk - expit(truth[1000:])) ** 2)
-
-    alone = error(None)
-    days = np.where(illness > -4, 20 - illness, np.nan)  # shorter if worse, and none for the well
-    assert max(error(illness[:, None]), error(days[:, None])) < 0.95 * alone
-    assert error(rng.normal(size=(1000, 1))) < 1.15 * alone
+    x = np.float32(np.column_stack([rng.normal(size=(1600, 30)), np.zeros(1600)]))
+    y = np.float32((x[:600, :1] > 0) & (abs(x[:600, 1:2]) < 1))
+    rows = Rows(x[:600], y, np.ones_like(y), np.zeros((600, 0)), np.arange(600) % 4)
+    trees = fit_trees(rows, Target(), seed=0)
+    assert trees.gains[:2].sum() > 0.9
+    lessons = distilling._lessons(x[:600], np.arange(31), rng)
+    student = keras.Sequential(distilling._taught(lessons, trees))
+    logits = student.predict(x[600:], verbose=0)
+    assert np.corrcoef(logits.T, trees.logits(x[600:]).T)[0, 1] > 0.95
+    assert not student.layers[1].scale[-1]
 
 
 def test_a_label_that_few_stays_have_gets_its_mean():
@@ -152,14 +166,16 @@ def test_the_loader_reads_a_related_outcome_from_any_table_and_never_as_an_input
 
 def test_the_loader_refuses_a_related_outcome_that_is_unclear_or_also_an_input():
     events, outcomes = tables()
-    options = {"labels": outcomes, "label": "died", "related": ["Days"]}
+    options = {"source": events, "labels": outcomes, "label": "died", "related": ["Days"]}
     copy = pd.DataFrame({"id": outcomes["id"], "length": 24 * outcomes["Days"]})
+    merged = events.assign(Days=outcomes["Days"])
     for changes, message in [
         ({"related": ["weeks"]}, "related must name a column"),
         ({"related": ["died"]}, "no other role"),
         ({"features": ["hr", "days"]}, "no other role"),
         ({"static": Table(copy)}, "never an input.*'length'"),
+        ({"static": Table(copy), "labels": None, "label": (), "source": merged}, "never an input"),
         ({"labels": outcomes.assign(Days="2020-01-05")}, "as a number"),
     ]:
         with pytest.raises(ValueError, match=message):
-            load_events(events, **options | changes)
+            load_events(**options | changes)

@@ -122,9 +122,11 @@ def label_reader(
 
 
 def check_inputs(cohort: Cohort) -> None:
-    """Refuse a static variable or a feature that is the label in another form."""
+    """Refuse an input that is the label, or a related outcome, in another form."""
     if (labels := cohort.label_rows) is None:
-        return
+        if not cohort.related:
+            return
+        labels = np.zeros((len(cohort), 0))
     statics = () if cohort.static is None else cohort.static.T
     inputs = [*zip(cohort.static_features, statics, strict=True)]
     if cohort.per_step:

@@ -17,9 +17,9 @@ from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.layout import Layout
 from keras_fglstm.data.tables import labels as label_reading
 from keras_fglstm.data.tables import names, roles, step_labels, unused
-from keras_fglstm.data.tables.cells import Texts
 from keras_fglstm.data.tables.clock import FIRST_EVENT, Clock, Timed
 from keras_fglstm.data.tables.features import Features
+from keras_fglstm.data.tables.id_checks import check_stay_ids
 from keras_fglstm.data.tables.measurements import Measurements
 from keras_fglstm.data.tables.opening import (
     Columns,
@@ -123,7 +123,7 @@ class _Reader:
             *self._event_sheets,
         ]
         self.stays = Stays([*self._event_sheets, *reversed(self._sheets)], columns.stay)
-        self._check_stays()
+        check_stay_ids(self.stays, self._events, self._sheets, columns.stay is STAY)
 
     def read_labels(self, labels: Any, positive: object) -> None:
         sheet, chosen, stays = self._label_sheet, list(self._columns.label), self.stays
@@ -335,21 +335,6 @@ class _Reader:
             statics.read(patients, sheet, name, np.where(rows < 0, -1, np.cumsum(taken)[rows] - 1))
         self._sheets.append(sheet)
 
-    def _check_stays(self) -> None:
-        if not len(self.stays):
-            where = self._event_sheets[0].where
-            raise ValueError(f"The cohort needs at least one stay. Received: none in {where}.")
-        measured = np.any([self.stays.named_in(sheet) for sheet in self._event_sheets], axis=0)
-        for sheet in (sheet for sheet in self._sheets if sheet not in self._event_sheets):
-            _check_row_numbers(self.stays.ids, measured, self.stays.named_in(sheet), sheet)
-        for table in self._events if self._columns.stay is STAY else ():
-            if other := _likelier_stay(table, self.stays):
-                raise ValueError(
-                    f"The column of stay ids must be clear. Received: 'id' in {table.sheet.where}, "
-                    f"which differs in every row as row numbers do, beside {other!r}. Pass "
-                    f"stay={other!r} or stay='id'."
-                )
-
     def _holder(self, argument: str, columns: Sequence[str], sheets: Sequence[Sheet]) -> Sheet:
         """The first table that has these columns."""
         for sheet in sheets:
@@ -367,35 +352,3 @@ class _Reader:
 
 def _titles(argument: str, tables: Sequence[Any]) -> list[str]:
     return [argument] if len(tables) == 1 else [f"{argument}[{i}]" for i in range(len(tables))]
-
-
-def _check_row_numbers(
-    ids: np.ndarray, measured: np.ndarray, named: np.ndarray, sheet: Sheet
-) -> None:
-    """Refuse two tables that each lack some of the other's stays, if one just counts from 0."""
-    if ids.dtype.kind != "i" or not ((measured & ~named).any() and (named & ~measured).any()):
-        return
-    for own, other in ((ids[named], ids[measured]), (ids[measured], ids[named])):
-        if len(own) > 1 and (own == np.arange(len(own))).all() and other[0] != 0:
-            raise ValueError(
-                "Stay ids must not be row numbers or an index. Received: ids that start "
-                f"{ids[named][:3].tolist()} in {sheet.where}, but {ids[measured][:3].tolist()} in "
-                "the events. Give both the same ids. If they are right, add the missing stays to "
-                "that table, with no values."
-            )
-
-
-def _likelier_stay(table: EventTable, stays: Stays) -> str | None:
-    """Another column of ids that repeats, if the stay column seems to number the rows."""
-    sheet = table.sheet
-    if stays.named_in(sheet).sum() < sheet.rows:
-        return None
-    if len(Texts(sheet.column(table.time[-1])).values) <= 2:  # one time, and null
-        return None
-    for name in sheet.free():
-        if names.is_visit(name) or names.is_patient(name):
-            # Stays of one row each may well share a patient now and then.
-            most = sheet.rows - 1 if names.is_visit(name) else sheet.rows / 3
-            if 0 < len(Texts(sheet.column(name)).values) - 1 <= most:
-                return name
-    return None

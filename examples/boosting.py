@@ -1,0 +1,101 @@
+"""The baseline of the examples and the benchmark: LightGBM on summaries, tuned by patient."""
+
+from collections.abc import Callable
+
+import lightgbm
+import numpy as np
+from keras import ops
+from sklearn.linear_model import LogisticRegression
+
+from keras_fglstm import Trends
+from keras_fglstm.data import Cohort, summarize
+
+MOST_ROWS = 150_000  # beyond which the rows with the commonest target are thinned, and weighted up
+FEW_ROWS = 20_000  # up to which each trial is scored on four quarters of the patients, and not one
+# Random thresholds or the best, depth, a tree's share of the columns, a leaf's share of the rows.
+TRIALS = [
+    (True, 3, 0.25, 0.003),
+    (True, 5, 0.25, 0.007),
+    (True, 7, 0.3, 0.002),
+    (False, 3, 0.1, 0.015),
+    (False, 5, 0.15, 0.005),
+]
+
+Tabulate = Callable[[Cohort, np.ndarray], np.ndarray]
+
+
+def tabulator(train: Cohort) -> Tabulate:
+    """Gives the table of some `label_rows`: summaries of the past, their changes, and statics."""
+    width, trends = train.shape[2], Trends(np.median(train.lengths) / 6)
+    trends.adapt(train)
+
+    def for_stays(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
+        whole, late = (summarize(cohort, start=s)[0] for s in (0, cohort.shape[1] // 2))
+        mean, _, _, _, first, last, _ = np.split(whole, 7, axis=1)
+        changes = last - first, late[:, :width] - mean
+        return np.hstack([whole, late[:, :width], late[:, -width:], *changes, cohort.static])[rows]
+
+    def for_steps(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
+        exists, parts = np.arange(cohort.shape[1]) < cohort.lengths[:, None], []
+        stay, hour = (index[rows] for index in np.nonzero(exists))
+        for first in range(0, len(cohort), 64):
+            at = slice(*stay.searchsorted([first, first + 64]))
+            past = ops.convert_to_numpy(trends(cohort[first : first + 64].x))
+            past = past[stay[at] - first, hour[at]]
+            last, recent, mean, _, _, count, recent_count = np.split(past, 7, axis=1)
+            more = count.sum(axis=1), recent_count.sum(axis=1), hour[at], cohort.static[stay[at]]
+            parts.append(np.column_stack([past, last - recent, recent - mean, *more]).astype("f"))
+        return np.concatenate(parts)
+
+    return for_steps if train.per_step else for_stays
+
+
+def tuned_trees(
+    train: Cohort, aim: np.ndarray, seed: int, table_of: Tabulate | None = None
+) -> Callable[[Cohort], np.ndarray]:
+    """Fit `aim`, one number for each of `train.label_rows`. Returns what predicts a cohort.
+
+    An aim between 0 and 1 stands in for a binary label, whose risk is then what is predicted.
+    """
+    rng, table_of = np.random.default_rng(seed), table_of or tabulator(train)
+    chance = np.where(aim == np.nanmedian(aim), min(MOST_ROWS / len(aim), 1), 1)
+    rows = ~np.isnan(aim) & (rng.random(len(aim)) < chance)
+    x, y, weights = table_of(train, rows), aim[rows], 1 / chance[rows]
+    parts = [np.isin(train.stay_ids, held.stay_ids) for _, held in train.folds(4, seed)]
+    parts = [part.repeat(train.lengths if train.per_step else 1)[rows] for part in parts]
+    parts = parts if len(y) <= FEW_ROWS else parts[:1]
+    shares = 0 <= y.min() <= y.max() <= 1
+    mean = np.average(y, weights=weights)
+    curvature = weights.sum() * (mean * (1 - mean) if shares else 1)
+
+    common = {"objective": "cross_entropy" if shares else "l2", "seed": seed, "verbosity": -1}
+    common |= {"max_bin": 63, "min_data_in_leaf": 1, "force_col_wise": True}
+    common |= {"learning_rate": 0.12, "bagging_fraction": 0.7, "bagging_freq": 1}
+    whole, trials = lightgbm.Dataset(x, y, weight=weights, params=common), []
+    for random, depth, columns, leaf in TRIALS:
+        settings = common | {"extra_trees": random, "max_depth": depth, "num_leaves": 2**depth}
+        settings |= {"feature_fraction": columns, "min_sum_hessian_in_leaf": leaf * curvature}
+        settings |= {"lambda_l2": 2 * leaf * curvature}
+        found = lightgbm.cv(
+            settings,
+            whole,
+            num_boost_round=800,
+            folds=[(np.flatnonzero(~part), np.flatnonzero(part)) for part in parts],
+            callbacks=[lightgbm.early_stopping(40, verbose=False)],
+            return_cvbooster=True,
+        )
+        losses = found[f"valid {common['objective']}-mean"]
+        trials.append((losses[-1], len(losses), settings, found["cvbooster"].boosters))
+    _, rounds, settings, boosters = min(trials, key=lambda trial: trial[0])
+    # On all the stays, with steps a third as large, and a third more of them for the added stays.
+    trees = lightgbm.train(settings | {"learning_rate": 0.04}, whole, num_boost_round=4 * rounds)
+    labels = train.label_rows[rows, 0]
+    if not shares or np.array_equal(labels, y):
+        return lambda cohort: trees.predict(table_of(cohort, slice(None)))
+
+    held = np.concatenate([*map(np.flatnonzero, parts)])
+    logits = [b.predict(x[part], raw_score=True) for b, part in zip(boosters, parts, strict=True)]
+    line = LogisticRegression().fit(np.concatenate(logits)[:, None], labels[held], weights[held])
+    return lambda cohort: line.predict_proba(
+        trees.predict(table_of(cohort, slice(None)), raw_score=True)[:, None]
+    )[:, 1]
