@@ -15,7 +15,6 @@ from pathlib import Path
 from keras_fglstm import evaluation, tuning
 from keras_fglstm.batches import Batches
 from keras_fglstm.data import Cohort, load_physionet2012, simulate
-from keras_fglstm.tuning.spaces import NAMES
 
 
 def parse_arguments():
@@ -26,7 +25,7 @@ def parse_arguments():
         help="Challenge 2012's folder, or a file from Cohort.save (default: simulated stays)",
     )
     parser.add_argument("--out", type=Path, default=Path("out/tune"))
-    parser.add_argument("--model", choices=NAMES, default="fglstm")
+    parser.add_argument("--model", default="fglstm", help="a name that tuning.search takes")
     parser.add_argument("--space", choices=("narrow", "paper"), default="narrow")
     parser.add_argument("--trials", type=int, default=20)
     parser.add_argument("--epochs", type=int, default=30, help="the most epochs of a trial")

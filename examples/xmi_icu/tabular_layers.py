@@ -21,15 +21,6 @@ def entmax15(z):
     return ops.relu(z - tau(*sums)) ** 2
 
 
-def sparsemax(z):
-    """The nearest point of the simplex, over the last axis: `max(z - tau, 0)`."""
-    ranked = ops.stop_gradient(-ops.sort(-z, -1))
-    each = (ops.cumsum(ranked, -1) - 1) / ops.arange(1, z.shape[-1] + 1, dtype=z.dtype)
-    inside = ops.cast(z > ops.max(each, -1, keepdims=True), z.dtype)
-    tau = (ops.sum(inside * z, -1, keepdims=True) - 1) / ops.sum(inside, -1, keepdims=True)
-    return ops.relu(z - tau)
-
-
 def entmoid15(t):
     """The first entry of `entmax15([t, 0])`: a step that is exactly 0 or 1 past -2 and 2."""
     half = ops.clip(t / 2, -1, 1)
@@ -103,7 +94,7 @@ def tabnet_encoder(width: int, units: int, steps: int, relaxation: float, sparsi
     prior, state, decisions = allowed, _feature_transformer(x, shared), []
     for _ in range(steps):
         scores = _normalized(state[:, units:], layers.Dense(width, use_bias=False))
-        mask = Entropy(sparsity / steps)(layers.Lambda(sparsemax)(prior * scores))
+        mask = Entropy(sparsity / steps)(layers.Lambda(ops.sparsemax)(prior * scores))
         prior = prior * (relaxation - mask)
         state = _feature_transformer(mask * x, shared)
         decisions.append(ops.relu(state[:, :units]))

@@ -1,25 +1,20 @@
 """One call that searches, alone or as Keras Tuner's chief or worker."""
 
 import functools
-import hashlib
-import json
-import os
 import tempfile
+import time
 from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
-import grpc
 import keras_tuner
 
 from keras_fglstm import _checks
 from keras_fglstm.data import Cohort
-from keras_fglstm.tuning import runner
+from keras_fglstm.tuning import meeting, runner
 from keras_fglstm.tuning.hypermodel import HyperModel
 from keras_fglstm.tuning.oracle import FAILURES, Oracle, broken
 from keras_fglstm.tuning.results import Search
-
-CHIEF_TIMEOUT = 300  # seconds; Keras Tuner itself would wait for an hour
 
 
 def search(
@@ -69,21 +64,19 @@ def search(
     trials = _checks.positive_integer("trials", trials)
     random_trials = _checks.positive_integer("random_trials", random_trials)
     hypermodel = HyperModel(name, train, validation, **options)
-    worker = "KERASTUNER_ORACLE_IP" in os.environ and "chief" not in os.environ.get(
-        "KERASTUNER_TUNER_ID", ""
-    )
+    worker = meeting.role() == "worker"
     result = Search(hypermodel, None if worker else directory)
     oracle = Oracle(result, trials, random_trials, verbose)
-    identity = hashlib.sha256(json.dumps(result.identity).encode()).hexdigest()
-    oracle.hyperparameters.Fixed("identity", identity)
     child = runner.Child(hypermodel)
     # A kill can leave Keras Tuner's own files half written, so `result` is the record.
     with tempfile.TemporaryDirectory() as scratch:
         tuner = _Tuner(oracle, directory=scratch)
-        if worker:
-            _join_chief(tuner, identity)
+        score = child.score if isolate else functools.partial(runner.score, hypermodel)
         try:
-            tuner.search(child.score if isolate else functools.partial(runner.score, hypermodel))
+            if not worker or oracle.notice.find_chief():
+                tuner.search(score)
+            if meeting.role() == "chief":
+                time.sleep(meeting.STOPPING)
         finally:
             child.close()
             del oracle.result  # Keras Tuner keeps every oracle for good, and this holds the data
@@ -105,20 +98,3 @@ class _Tuner(keras_tuner.Tuner):
         self.failures = self.failures + 1 if trial.message else 0
         self.error = trial.message or self.error
         super().on_trial_end(trial)
-
-
-def _join_chief(tuner: keras_tuner.Tuner, identity: str) -> None:
-    address = f"{os.environ['KERASTUNER_ORACLE_IP']}:{os.environ['KERASTUNER_ORACLE_PORT']}"
-    with grpc.insecure_channel(address) as channel:
-        try:
-            grpc.channel_ready_future(channel).result(CHIEF_TIMEOUT)
-        except grpc.FutureTimeoutError:
-            raise ConnectionError(
-                f"No chief answered in {CHIEF_TIMEOUT} s. Received: address={address}. "
-                "Start the chief, or see whether its search is already complete."
-            ) from None
-    if tuner.oracle.get_space().values.get("identity") != identity:
-        raise ValueError(
-            "A worker needs the same data, model and options as its chief, and this one's differ. "
-            f"Received: KERASTUNER_TUNER_ID={tuner.tuner_id}, address={address}."
-        )

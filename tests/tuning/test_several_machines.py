@@ -3,9 +3,10 @@ import socket
 from pathlib import Path
 
 import keras
+import keras_tuner
 import pytest
 
-from keras_fglstm.tuning import search, tuner
+from keras_fglstm.tuning import meeting, search
 
 SCRIPT = """
 import os, pathlib, sys, time
@@ -13,17 +14,18 @@ from keras_fglstm.data import Cohort
 from keras_fglstm.tuning import runner, search
 
 out, sleep, score = pathlib.Path(sys.argv[1]), time.sleep, runner.score
-time.sleep = lambda seconds: sleep(min(seconds, 0.2))  # the chief lingers for 20 s
+time.sleep = lambda seconds: sleep(min(seconds, 3))  # the chief lingers for up to 20 s
 
 def together(*arguments):  # so that the quicker worker cannot take every trial
-    (out / f"{os.getpid()}.ready").touch()
-    while len(list(out.glob("*.ready"))) < 2:
+    (out / f"{os.getpid()}.{name}").touch()
+    while len(list(out.glob(f"*.{name}"))) < 2:
         sleep(0.1)
     return score(*arguments)
 
 runner.score = together
 cohort = Cohort.load(out / "cohort.npz")
-print(search("fglstm", cohort, directory=out, trials=2, epochs=1, isolate=False))
+for name, folder in (("fglstm", out), ("median", out / "second")):
+    print(search(name, cohort, directory=folder, trials=2, epochs=1, isolate=False))
 """
 
 
@@ -40,7 +42,9 @@ def become_worker(monkeypatch, loopback):
         monkeypatch.setenv(name, value)
 
 
-def test_a_chief_and_two_workers(cohort, python, loopback, tmp_path, monkeypatch):
+def test_a_chief_and_two_workers_run_two_searches_in_a_row(
+    cohort, python, loopback, tmp_path, monkeypatch
+):
     cohort.save(tmp_path / "cohort.npz")
     chief = python("-c", SCRIPT, tmp_path, KERASTUNER_TUNER_ID="chief", **loopback)
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="same data"):
@@ -49,19 +53,36 @@ def test_a_chief_and_two_workers(cohort, python, loopback, tmp_path, monkeypatch
 
     workers = [python("-c", SCRIPT, tmp_path, KERASTUNER_TUNER_ID=n, **loopback) for n in "ab"]
     for process, returned in zip([*workers, chief], ["None", "None", "Search"], strict=True):
-        output = process.communicate(timeout=600)[0]
-        assert process.returncode == 0 and returned in output, output
+        output = process.communicate(timeout=200)[0]
+        assert process.returncode == 0 and output.count(returned) >= 2, output
 
     # The chief's directory opens on one machine.
     result = search("fglstm", cohort, directory=tmp_path, trials=2, epochs=1)
     assert [trial.status for trial in result.trials] == ["done"] * 2
     assert {trial.worker for trial in result.trials} == {"a", "b"}
     assert result.trials[0].settings != result.trials[1].settings
+    second = json.loads((tmp_path / "second/search.json").read_text())["trials"]
+    assert [trial["status"] for trial in second] == ["done"] * 2
+
+
+def test_a_worker_waits_for_its_own_search_and_skips_one_that_is_over(loopback, monkeypatch):
+    become_worker(monkeypatch, loopback)
+    monkeypatch.setattr(meeting, "_over", [])
+    first, second = meeting.Notice("first"), meeting.Notice("second")
+    first.close()
+
+    def finds(name, *chiefs):
+        spaces = (notice.posted_on(keras_tuner.HyperParameters()) for notice in chiefs)
+        monkeypatch.setattr(meeting, "_read_notice", lambda _: json.loads(next(spaces)["notice"]))
+        return meeting.Notice(name).find_chief()
+
+    assert finds("second", first, second)
+    assert not finds("first", second)
 
 
 def test_a_worker_gives_up_on_a_missing_chief(cohort, loopback, monkeypatch):
     become_worker(monkeypatch, loopback)
-    monkeypatch.setattr(tuner, "CHIEF_TIMEOUT", 0.2)
+    monkeypatch.setattr(meeting, "CHIEF_TIMEOUT", 0.2)
     with pytest.raises(ConnectionError, match="No chief answered"):
         search("fglstm", cohort)
 

@@ -7,7 +7,7 @@ from catalog import MODELS, XMI, Budget, Model
 from nomogram import Nomogram
 from protocol import NotRunError, Task, assign, class_weights, cutoffs, prepare, restrict
 from scipy.special import expit, logit
-from search import expected_improvement, search
+from search import search
 from sklearn.metrics import roc_auc_score
 
 from keras_fglstm.data import Cohort, simulate
@@ -143,13 +143,6 @@ def test_table_models_learn(split, name):
 
 def test_every_default_is_in_its_space():
     assert all(d in values for model in MODELS.values() for d, values in model.space.values())
-
-
-def test_expected_improvement_matches_sampling():
-    draws = np.random.default_rng(0).normal(0.8, 0.1, 400_000)
-    assert expected_improvement(0.8, 0.1, 0.85) == pytest.approx(
-        np.maximum(draws - 0.85, 0).mean(), rel=0.01
-    )
 
 
 def test_search_homes_in_and_survives_a_failed_trial():

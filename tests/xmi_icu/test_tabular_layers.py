@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from keras import ops
 from scipy.optimize import brentq
-from tabular_layers import ObliviousTrees, entmax15, entmoid15, sparsemax, tabnet_encoder
+from tabular_layers import ObliviousTrees, entmax15, entmoid15, tabnet_encoder
 
 Z = np.random.default_rng(0).normal(0, 2, (20, 7)).astype("float32")
 Z[0], Z[1, 0] = 1, 50  # A tie, and a single winner.
 
 
-@pytest.mark.parametrize("function, power", [(sparsemax, 1), (entmax15, 2)])
+@pytest.mark.parametrize("function, power", [(ops.sparsemax, 1), (entmax15, 2)])
 def test_sparse_distributions_match_their_definition(function, power):
     def definition(z):
         tau = brentq(lambda t: (np.maximum(z - t, 0) ** power).sum() - 1, -100, 100)
