@@ -102,7 +102,7 @@ def train(
     goal = Target.of(target, train, weights, horizons)
     epochs = epochs or usual_epochs(train)
 
-    with _seeded(seed):
+    with seeded(seed):
         if model is None:
             if absent:
                 raise ValueError(f"absent= needs model=. Received: absent={absent!r}.")
@@ -147,7 +147,7 @@ def check_validation(train: Cohort, validation: Cohort, target: str) -> None:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Seed Keras, and afterwards give Python and NumPy their own random states back."""
     states = random.getstate(), np.random.get_state()  # noqa: NPY002
     keras.utils.set_random_seed(int(seed))
