@@ -4,6 +4,14 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections, navigation.footer]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+      toggle: {icon: material/weather-night, name: Use the dark theme}
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+      toggle: {icon: material/weather-sunny, name: Use the light theme}
+extra_css: [styles/extra.css]
 plugins:
   - search
   - mkdocstrings:
@@ -12,15 +20,27 @@ plugins:
           options:
             heading_level: 3
             show_root_heading: true
-            show_root_full_path: false
+            show_root_full_path: true
+            extensions: [scripts/reference.py]
             show_source: false
             show_bases: false
-            filters: ["!^_", "!^(call|build|compute_.*|get_config|from_config|inner_loop|learn|read|output_width|add_statistic|stream_.*|on_epoch_end|lists|takes|missing_codes|traits|origin|meet|guards_history|filling|reads_times|advance|visible|flaws|zero_if_summed|enable_lora|.*_own_variables|needs_mask|rank|clip)$"]
+            # Keras's hooks, and what only the library's own parts call on one another.
+            filters:
+              - "!^_"
+              - "!^(call|build|compute_.*|(get|from)_config|inner_loop|on_epoch_end|enable_lora|.*_own_variables)$"
+              - "!^(learn|read|follow|output_width|add_statistic|stream_.*|traits|origin|meet|guards_history)$"
+              - "!^(filling|reads_times|advance|visible|flaws|zero_if_summed|needs_mask|rank|clip)$"
+              - "!^(lists|takes|missing_codes|check_related|parent_ids|map_columns|identity|refit|values)$"
             separate_signature: true
             merge_init_into_class: true
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+              returns_multiple_items: false
+              returns_named_value: false
 markdown_extensions:
+  - l2m4m:LaTeX2MathMLExtension  # turns LaTeX into MathML, which browsers typeset with no script
   - pymdownx.highlight
   - pymdownx.superfences
   - pymdownx.snippets
@@ -29,44 +49,45 @@ validation:
   anchors: warn
   omitted_files: warn
 nav:
-  - Overview: index.md
-  - Install: install.md
+  - index.md
+  - install.md
   - Tutorials:
-      - A first model: tutorials/first-model.md
-      - Your own tables: tutorials/tables.md
-      - Hospital exports: tutorials/exports.md
-      - Early warning: tutorials/early-warning.md
-      - Handing a model over: tutorials/hand-over.md
-      - MIMIC-III: tutorials/mimic3.md
-      - Tuning: tutorials/tuning.md
-      - Explaining: tutorials/explaining.md
-      - Streaming and export: tutorials/streaming.md
+      - tutorials/first-model.md
+      - tutorials/tables.md
+      - tutorials/exports.md
+      - tutorials/early-warning.md
+      - tutorials/hand-over.md
+      - tutorials/scikit-learn.md
+      - tutorials/tuning.md
+      - tutorials/explaining.md
+      - tutorials/streaming.md
+      - tutorials/mimic3.md
   - Guides:
-      - Training and predicting: training.md
-      - How the layers work: layers.md
-      - Groups and sizes: sizes.md
-      - Avoiding leaks: leaks.md
-      - From LSTM or PyPOTS: migrating.md
-      - Data: data.md
-      - How tables are read: reading-tables.md
-      - Evaluation: evaluation.md
-      - Alarms: alarms.md
-      - A ward: ward.md
-      - Attribution: explaining.md
-      - Several machines: several-machines.md
-  - Figures:
-      - Results: results.md
-      - Speed: speed.md
-      - The XMI-ICU study: xmi-icu.md
-  - API:
-      - Layers: api/layers.md
-      - Data: api/data.md
-      - Models and tuning: api/models.md
-      - Evaluation: api/evaluation.md
-      - Explaining and shipping: api/explain.md
+      - training.md
+      - layers.md
+      - sizes.md
+      - leaks.md
+      - migrating.md
+      - data.md
+      - reading-tables.md
+      - evaluation.md
+      - alarms.md
+      - ward.md
+      - explaining.md
+      - several-machines.md
+  - Measurements:
+      - results.md
+      - speed.md
+      - xmi-icu.md
+  - Reference:
+      - api/layers.md
+      - api/data.md
+      - api/models.md
+      - api/evaluation.md
+      - api/explain.md
   - About:
-      - Limits: limits.md
-      - Departures from the papers: departures.md
-      - Credits: credits.md
-      - Contributing: architecture.md
+      - limits.md
+      - departures.md
+      - credits.md
+      - architecture.md
       - Changelog: changelog.md

@@ -1,43 +1,44 @@
-"""Run the Python blocks of each page that a user may copy from, top to bottom."""
+"""Run the code of each page that a user may copy from, top to bottom."""
 
-import re
+import itertools
+import runpy
+import tarfile
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    ROOT / "README.md",
-    *(page for page in sorted(ROOT.glob("docs/tutorials/*.md")) if page.stem != "mimic3"),
-    *(
-        ROOT / "docs" / f"{name}.md"
-        for name in ("index", "leaks", "migrating", "sizes", "training", "alarms", "ward")
-    ),
-]
+run = runpy.run_path(ROOT / "scripts/pages.py")["run"]
 
 
-def code(page, fence):
-    blocks = re.findall(rf"^```{fence}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
-    assert blocks
-    return compile("\n".join(blocks), str(page), "exec")
+def pages(fence):
+    """All but one, whose blocks change the process's devices: tuning/data_parallel.py has them."""
+    every = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    found = [page for page in every if f"```{fence}\n" in page.read_text("utf-8")]
+    return [pytest.param(page, id=page.stem) for page in found if page.stem != "several-machines"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", pages("python"))
 def test_the_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(code(page, "python"), {"__name__": "page"})
+    fresh = run(page)
+    if page.stem == "exports":  # which trains nothing, so that it prints the same everywhere
+        assert fresh == page.read_text("utf-8")
 
 
-def test_the_mimic3_tutorial_runs_on_the_demo(data_dir, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("mimic-iii").symlink_to(data_dir / "mimic-iii-demo")
-    exec(code(ROOT / "docs/tutorials/mimic3.md", "py"), names := {})
-    assert len(names["train"]) > len(names["test"]) > 0
+@pytest.fixture(scope="module")
+def databases(data_dir, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("databases")
+    for name in ("mimic-iii", "mimic-iv", "eicu"):
+        (folder / name).symlink_to(data_dir / f"{name}-demo")
+    (folder / "mortality24").symlink_to(data_dir / "eicu-demo-hourly/mortality24")
+    with tarfile.open(data_dir / "challenge-2019-a.tar.xz", "r|xz") as archive:
+        archive.extractall(folder, itertools.islice(archive, 200), filter="data")
+    (folder / "training_setA").symlink_to(folder / "challenge-2019/training_setA")
+    return folder
 
 
-def test_the_report_in_the_tutorial_is_the_one_that_it_prints(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    page = ROOT / "docs/tutorials/exports.md"
-    exec(code(page, "python"), {})
-    (shown,) = re.findall(r"^```text\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
-    assert shown in capsys.readouterr().out
+@pytest.mark.parametrize("page", pages("py"))
+def test_the_blocks_for_real_data_run(page, databases, monkeypatch):
+    monkeypatch.chdir(databases)
+    assert run(page, "py") == page.read_text("utf-8")

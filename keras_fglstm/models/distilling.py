@@ -61,6 +61,7 @@ def with_trees(
     optimizer = optimizer_like(networks.optimizer)
     optimizer.iterations.assign(1)  # by which `train` knows a model that it is to fine-tune
     model = compiled(networks.name, networks.inputs, output, optimizer, target)
+    model.optimizer.build(model.trainable_variables)  # or its file would lose that count
     model.history = getattr(networks, "history", None)
     return model
 

@@ -10,6 +10,7 @@ from scipy.special import expit, logit, softmax
 from keras_fglstm import Schema, models
 from keras_fglstm.data import Cohort, Table, load_events, simulate
 from keras_fglstm.models import distilling
+from keras_fglstm.models.continuing import was_trained
 from keras_fglstm.models.targets import Target
 from keras_fglstm.models.trees import Rows, by_output, fit_trees
 
@@ -103,7 +104,7 @@ def test_a_sampled_table_keeps_rows_together_and_weights_fair(monkeypatch):
     assert len({*zip(place // 3000, rows.folds, strict=True)}) == len({*place // 3000})
 
 
-def test_related_outcomes_change_training_and_are_no_input():
+def test_related_outcomes_change_training_and_are_no_input(tmp_path):
     train, test = simulate(500, steps=4, features=3).split(fractions=(0.6, 0.4))
     options = {"model": models.recommended(train, pairs=1, units=1), "epochs": 1, "verbose": False}
     alone = models.predict(models.train(train, **options), test)
@@ -114,6 +115,8 @@ def test_related_outcomes_change_training_and_are_no_input():
     assert "true risk" not in Schema.of(model).to_json()
     test.related["true risk"] = test.y
     assert_array_equal(models.predict(model, test), risk)
+    model.save(tmp_path / "model.keras")
+    assert was_trained(keras.saving.load_model(tmp_path / "model.keras").optimizer)
 
 
 def test_related_outcomes_follow_their_stays_and_are_saved(tmp_path):
