@@ -138,13 +138,13 @@ def report(results, out):
             ratios = [row[backend][0] / row[backend][1] for row in rows.values()]
             places = [j + (i - 1) * 0.27 for j in range(len(rows))]
             bars = ax.barh(places, [r - 1 for r in ratios], 0.25, left=1, label=backend)
-            ax.bar_label(bars, [f"{r:.1f}" for r in ratios], padding=2, fontsize=8)
+            ax.bar_label(bars, [f"{r:.{int(r < 10)}f}" for r in ratios], padding=2, fontsize=8)
         ax.set_yticks(range(len(rows)), list(rows))
         ax.set(xscale="log", xlim=(0.5, 600), xlabel="Times as fast, at batch 64")
         ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200], ticks)
         ax.axvline(1, color="black", linewidth=0.8)
         ax.invert_yaxis()
-        ax.legend(loc="lower right")
+        ax.legend(loc="upper right")
         figure.savefig(out / "speed.png", dpi=110)
 
 

@@ -68,7 +68,7 @@ def plot_missingness(cohort: Cohort, ax: Any) -> Any:
     names = [cohort.features[i] for i in order]
     ax.set_yticks(range(len(order)), names, fontsize=8, parse_math=False)
     ax.set(xlabel="Hours", title=f"Measurements of {stays:,} stays")
-    ax.figure.colorbar(image, ax=ax, label="Stays measured in the window (%)")
+    ax.figure.colorbar(image, ax=ax, label="Stays measured (%)")
     return ax.figure
 
 

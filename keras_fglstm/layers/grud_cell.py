@@ -33,10 +33,10 @@ def _remember(x: Tensor, m: Tensor, last: Tensor) -> Tensor:
 
 
 class _InputWeights(NamedTuple):
-    kernel: tuple  # whose last column is the bias
+    kernel: arithmetic.Matrix  # whose last column is the bias
     input_decay: Tensor
     input_decay_bias: Tensor
-    hidden_decay: tuple
+    hidden_decay: arithmetic.Matrix
     hidden_decay_bias: Tensor
 
 

@@ -71,7 +71,7 @@ def test_the_risk_moves_in_empty_hours_and_streams_saves_and_is_explained(tmp_pa
     assert_allclose(
         np.stack([stream.update([x[:, t], static]) for t in range(12)], 1), risk, 0, 1e-6
     )
-    found = explain.attribute(model, [x[1:2], static[1:2]], midpoint=True)
+    found = explain.attribute(model, [x[1:2], static[1:2]], steps=200, midpoint=True)
     assert_allclose(found.prediction, risk[1, -1], atol=1e-6)
     assert abs(found.error) < 0.02 * abs(found.prediction - found.baseline) + 1e-5
 
