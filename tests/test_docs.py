@@ -38,6 +38,7 @@ def databases(data_dir, tmp_path_factory):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:No table vitalPeriodic")  # which the eICU demo lacks
 @pytest.mark.parametrize("page", pages("py"))
 def test_the_blocks_for_real_data_run(page, databases, monkeypatch):
     monkeypatch.chdir(databases)

@@ -9,6 +9,7 @@ import keras_tuner
 import numpy as np
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 DRAWS = 2000  # random settings that were all tried before, after which none counts as left
 NOISE = 0.1  # the share of the scores' variance that is taken to be chance
@@ -73,7 +74,11 @@ def _most_promising(
         trial = keras_tuner.engine.trial.Trial(space.copy(), str(len(oracle.trials)), "COMPLETED")
         trial.hyperparameters.values, trial.score = settings, rank
         oracle.trials[trial.trial_id] = trial
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    # On these tiny matrices, several threads only wait for each other.
+    with (
+        threadpool_limits(1),
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         return oracle.populate_space("next")["values"]
 
 

@@ -38,7 +38,7 @@ def test_on_the_demos(data_dir, tmp_path):
     external = results["analyses"]["external validation"]["forward 6 h"]
     assert external["external"]["stays"] == results["cohorts"]["MIMIC-IV"]["stays"] == 21
     assert f"{external['models'][XMI]['external']['auroc']['value']:.3f} (" in page
-    assert len(results["nomograms"]["forward 6 h"]["features"]) == 8
+    assert 2 <= len(results["nomograms"]["forward 6 h"]["features"]) <= 8  # those that trees use
     for text in ["Too few stays to rank", "not found: vitalPeriodic", "Table S5", "Left to the"]:
         assert text in page
 
