@@ -5,7 +5,8 @@ after four steps of three simulated stays, and the stays with the model's risk a
 recommended-v1 holds the same for the recommended model, and layers-v1 a model of the other layers.
 stream-v2 holds a model from `models.train` beside a group that skips, with its schema and stream.
 each-step-v1 holds one of the time to an event at each step of whole stays, and trees-v1 one with
-the member that imitates trees. The tests of cohorts, wards and searches open the other fixtures.
+the member that imitates trees. In trees-v2 that member scales its columns, and a static value is
+new to the model. The tests of cohorts, wards and searches open the other fixtures.
 Never write these files again: add a folder beside them when the format changes.
 """
 
@@ -22,7 +23,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture(
-    scope="module", params=["stream-v1", "recommended-v1", "stream-v2", "each-step-v1", "trees-v1"]
+    scope="module",
+    params=["stream-v1", "recommended-v1", "stream-v2", "each-step-v1", "trees-v1", "trees-v2"],
 )
 def folder(request):
     return FIXTURES / request.param

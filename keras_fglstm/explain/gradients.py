@@ -146,7 +146,7 @@ def _line(x: np.ndarray, scale: tuple | None) -> tuple[np.ndarray, np.ndarray]:
     if scale is None:
         return x, np.zeros_like(x)
     median, low, high = scale
-    start = np.where(np.isnan(x) | np.isnan(median), x, median)
+    start = np.where(np.isnan(x) | np.isnan(median) | (low == high), x, median)
     return start, np.nan_to_num(np.clip(x - start, low, high))
 
 

@@ -24,17 +24,30 @@ class StaticFeatures(AdaptedLayer):
     Args:
         indicators: With False, the output is the values alone.
         clip: The largest absolute standardized value, or None.
+        familiar_only: Give out nothing that training never showed, as at a new site. A new value of
+            a variable that was constant counts as unknown, and not as that constant. A variable
+            that was always known keeps its indicator of 1, and is given its mean where unknown.
     """
 
     needs_mask = False
     rank = 2
 
-    def __init__(self, indicators: bool = True, clip: float | None = 10.0, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        indicators: bool = True,
+        clip: float | None = 10.0,
+        familiar_only: bool = False,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.indicators, self.clip = bool(indicators), check_clip(clip)
+        self.familiar_only = bool(familiar_only)
 
     def build(self, input_shape: tuple) -> None:
         super().build((None, 1, input_shape[-1]))
+        if self.familiar_only:
+            self.always_known = self.add_statistic("always_known", (self.features,))
+            self.stand_in = self.add_statistic("stand_in", (self.features,))
 
     def adapt(self, data: Any) -> None:
         """Learn the statistics from a `Cohort`'s statics, or from `(stays, variables)` alone."""
@@ -50,10 +63,21 @@ class StaticFeatures(AdaptedLayer):
             empty = cohort.with_columns(np.zeros((len(cohort), 0, 0)), [])
             observed = observed._replace(schema=schema_of(empty, []))
         super().adapt(observed)
+        if self.familiar_only:
+            z = ops.convert_to_numpy(self._standardized(np.asarray(table, "float32")))
+            self.always_known.assign(~np.isnan(z).any(axis=0))
+            self.stand_in.assign(np.nan_to_num(z.mean(axis=0)))
+
+    def _standardized(self, x: Tensor) -> Tensor:
+        return series.standardize(ops.convert_to_tensor(x), self.median, self.deviation, self.clip)
 
     def call(self, inputs: Tensor) -> Tensor:
         x, _ = self.read(ops.expand_dims(backend.with_width(inputs, 2, self.width), 1))
-        z = series.standardize(x, self.median, self.deviation, self.clip)
+        z = self._standardized(x)
+        if self.familiar_only:
+            new = ops.logical_and(ops.equal(self.deviation, 0), ops.not_equal(x, self.median))
+            stand_in = ops.where(self.always_known > 0, self.stand_in.value, series.NAN)
+            z = series.fill(ops.where(new, series.NAN, z), stand_in)
         outputs = series.fill(z, 0.0)
         if self.indicators:
             outputs = ops.concatenate([outputs, series.indicators(z)], axis=-1)
@@ -66,4 +90,5 @@ class StaticFeatures(AdaptedLayer):
         return input_shape[0], (1 + self.indicators) * input_shape[-1]
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"indicators": self.indicators, "clip": self.clip}
+        own = {"indicators": self.indicators, "clip": self.clip}
+        return super().get_config() | own | {"familiar_only": self.familiar_only}

@@ -158,3 +158,15 @@ def test_groups_that_skip_add_up():
     change = model.predict_on_batch(X) - model.predict_on_batch(at_median(X, COHORT.x))
     assert abs(change).max() > 0.05
     np.testing.assert_allclose(values.sum(axis=(1, 2)), change[:, 0], atol=1e-3)
+
+
+@pytest.mark.backends
+def test_a_static_value_that_is_new_to_the_model_belongs_to_the_baseline():
+    training = np.float32([[1, 0], [np.nan, 1], [1, 2]])
+    series, static = keras.Input((None, 3)), keras.Input((2,))
+    first = adapted(fg.StaticFeatures(familiar_only=True), training)
+    both = layers.concatenate([adapted(fg.Summaries())(series)[:, :1], first(static)])
+    model = keras.Model([series, static], layers.Dense(1, kernel_initializer="ones")(both))
+    found = attribute(model, [X[:1], np.float32([[0, 2]])])
+    np.testing.assert_allclose(found.values[1], [[0, 1 / training[:, 1].std()]], atol=1e-4)
+    assert abs(found.error) < 1e-3

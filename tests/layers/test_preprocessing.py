@@ -212,3 +212,11 @@ def test_summaries_equal_numpy(x, timed):
 def test_static_features():
     layer = adapted(StaticFeatures(), np.float32([[1, 5], [3, nan], [nan, 5]]))
     close(layer(np.float32([[4, nan], [nan, 9]])), [[2, 0, 1, 0], [0, 0, 0, 1]])
+
+
+def test_static_features_give_out_nothing_that_training_never_showed():
+    # A flag that is 1 or unknown, one that is always 0, and one that is always known.
+    train = np.float32([[1, 0, 0], [nan, 0, 0], [1, 0, 0], [1, 0, 1]])
+    layer = adapted(StaticFeatures(familiar_only=True), train)
+    close(layer(train), adapted(StaticFeatures(), train)(train))
+    close(layer(np.float32([[0, 1, nan]])), [[0, 0, 0.25 / train[:, 2].std(), 0, 1, 1]])
