@@ -159,6 +159,8 @@ def _taught(lessons: np.ndarray, teacher: Trees) -> list[keras.layers.Layer]:
     batches = len(lessons) // BATCH
     passes = max(PASSES, math.ceil(300 / batches))
     rate = keras.optimizers.schedules.CosineDecay(5e-3, passes * batches)
-    student.compile(keras.optimizers.AdamW(rate, weight_decay=0.05), "mean_squared_error")
+    optimizer = keras.optimizers.AdamW(rate, weight_decay=0.05)
+    # A step is so small that Keras's own work between two of them would double the time.
+    student.compile(optimizer, "mean_squared_error", steps_per_execution=20)
     student.fit(lessons, logits, BATCH, passes, verbose=0)
     return layers
