@@ -10,6 +10,7 @@ import json
 import os
 import re
 import time
+import uuid
 from typing import Any
 
 import grpc
@@ -17,7 +18,9 @@ import keras_tuner
 
 CHIEF_TIMEOUT = 300  # seconds
 STOPPING = 2  # seconds. A chief's server takes up to one to stop, and shares its port until then
-_over: list[str] = []  # the searches that this process has ended
+# Two searches in a row may be alike, so each run of one has a token beside its digest.
+_over: dict[str, str] = {}  # the runs that this process has ended, with their digests
+_met: set[str] = set()  # the chiefs' runs that this worker has joined or skipped
 
 
 def role() -> str:
@@ -32,14 +35,14 @@ class Notice:
 
     def __init__(self, identity: Any) -> None:
         self.digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
-        self.open = True
+        self.run = uuid.uuid4().hex
 
     def close(self) -> None:
-        self.open = False
-        _over.append(self.digest)
+        _over[self.run] = self.digest
 
     def posted_on(self, space: keras_tuner.HyperParameters) -> keras_tuner.HyperParameters:
-        space.Fixed("notice", json.dumps({"search": self.digest, "open": self.open, "over": _over}))
+        notice = {"search": self.digest, "run": self.run, "over": list(_over.items())}
+        space.Fixed("notice", json.dumps(notice))
         return space
 
     def find_chief(self) -> bool:
@@ -47,11 +50,15 @@ class Notice:
         address = f"{os.environ['KERASTUNER_ORACLE_IP']}:{os.environ['KERASTUNER_ORACLE_PORT']}"
         while True:
             posted = _read_notice(address)
-            if posted["search"] == self.digest and posted["open"]:
+            over = dict(posted["over"])
+            is_open = posted["run"] not in over
+            if is_open and posted["search"] == self.digest:
+                _met.add(posted["run"])
                 return True
-            if self.digest in posted["over"]:
+            if missed := [run for run in over if over[run] == self.digest and run not in _met]:
+                _met.add(missed[0])
                 return False
-            if posted["open"]:
+            if is_open:
                 raise ValueError(
                     "A worker needs the same data, model and options as its chief, and this one's "
                     f"differ. Received: KERASTUNER_TUNER_ID={os.environ['KERASTUNER_TUNER_ID']}, "

@@ -67,8 +67,8 @@ def test_a_chief_and_two_workers_run_two_searches_in_a_row(
 
 def test_a_worker_waits_for_its_own_search_and_skips_one_that_is_over(loopback, monkeypatch):
     become_worker(monkeypatch, loopback)
-    monkeypatch.setattr(meeting, "_over", [])
-    first, second = meeting.Notice("first"), meeting.Notice("second")
+    monkeypatch.setattr(meeting, "_over", {})
+    first, second, again = map(meeting.Notice, ["first", "second", "second"])
     first.close()
 
     def finds(name, *chiefs):
@@ -78,6 +78,8 @@ def test_a_worker_waits_for_its_own_search_and_skips_one_that_is_over(loopback, 
 
     assert finds("second", first, second)
     assert not finds("first", second)
+    second.close()
+    assert finds("second", second, again)
 
 
 def test_a_worker_gives_up_on_a_missing_chief(cohort, loopback, monkeypatch):
