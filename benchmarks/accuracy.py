@@ -22,7 +22,7 @@ from keras_fglstm.data import Cohort, load_events, load_physionet2012
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import sepsis2019
-from boosting import tuned_trees
+from boosting import exists, tuned_trees
 from physionet2012 import with_related
 
 RESAMPLES = 500
@@ -98,7 +98,7 @@ def predict(task: Task, model: str, fold: int, seed: int) -> dict[str, np.ndarra
         target = "regression" if task.metric == "R squared" else "binary"
         trained = models.train(train, target=target, seed=seed, verbose=False)
         scores = models.predict(trained, test, accept_shift=True)
-    scores = scores[sepsis2019.exists(test)] if scores.ndim == 3 else scores
+    scores = scores[exists(test)] if scores.ndim == 3 else scores
     return {"scores": scores[:, 0], "threshold": threshold, "seconds": time.perf_counter() - start}
 
 
@@ -128,7 +128,7 @@ def compare(task: Task, args: argparse.Namespace) -> dict:
         test = task.cohort[task.folds == fold]
         y = test.label_rows[:, 0]
         if task.metric == "Utility":
-            y = sepsis2019.gains(test)[sepsis2019.exists(test), 0]
+            y = sepsis2019.gains(test)[exists(test), 0]
         draws = rng.multinomial(len(test), np.full(len(test), 1 / len(test)), RESAMPLES)
         for seed in range(args.seeds):
             both = [kept(args.out, task, model, fold, seed) for model in ("best", "boosting")]

@@ -1,10 +1,12 @@
 """The baseline of the examples and the benchmark: LightGBM on summaries, tuned by patient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import lightgbm
 import numpy as np
 from keras import ops
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from keras_fglstm import Trends
@@ -20,8 +22,21 @@ TRIALS = [
     (False, 3, 0.1, 0.015),
     (False, 5, 0.15, 0.005),
 ]
+KEPT = 3  # of the trials on few rows, where the very best is mostly the luckiest. They are averaged
 
 Tabulate = Callable[[Cohort, np.ndarray], np.ndarray]
+
+
+class Trial(NamedTuple):
+    loss: float
+    rounds: int
+    settings: dict
+    folds: list[lightgbm.Booster]
+
+
+def exists(cohort: Cohort) -> np.ndarray:
+    """`(stays, steps)`: True up to each stay's end."""
+    return np.arange(cohort.shape[1]) < cohort.lengths[:, None]
 
 
 def tabulator(train: Cohort) -> Tabulate:
@@ -36,8 +51,8 @@ def tabulator(train: Cohort) -> Tabulate:
         return np.hstack([whole, late[:, :width], late[:, -width:], *changes, cohort.static])[rows]
 
     def for_steps(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
-        exists, parts = np.arange(cohort.shape[1]) < cohort.lengths[:, None], []
-        stay, hour = (index[rows] for index in np.nonzero(exists))
+        stay, hour = (index[rows] for index in np.nonzero(exists(cohort)))
+        parts = []
         for first in range(0, len(cohort), 64):
             at = slice(*stay.searchsorted([first, first + 64]))
             past = ops.convert_to_numpy(trends(cohort[first : first + 64].x))
@@ -85,17 +100,25 @@ def tuned_trees(
             return_cvbooster=True,
         )
         losses = found[f"valid {common['objective']}-mean"]
-        trials.append((losses[-1], len(losses), settings, found["cvbooster"].boosters))
-    _, rounds, settings, boosters = min(trials, key=lambda trial: trial[0])
+        trials.append(Trial(losses[-1], len(losses), settings, found["cvbooster"].boosters))
+    kept = sorted(trials, key=lambda trial: trial.loss)[: KEPT if len(y) <= FEW_ROWS else 1]
     # On all the stays, with steps a third as large, and a third more of them for the added stays.
-    trees = lightgbm.train(settings | {"learning_rate": 0.04}, whole, num_boost_round=4 * rounds)
+    forests = [
+        lightgbm.train(trial.settings | {"learning_rate": 0.04}, whole, 4 * trial.rounds)
+        for trial in kept
+    ]
+
+    def raw(boosters: Sequence[lightgbm.Booster], table: np.ndarray) -> np.ndarray:
+        return np.mean([booster.predict(table, raw_score=True) for booster in boosters], axis=0)
+
     labels = train.label_rows[rows, 0]
     if not shares or np.array_equal(labels, y):
-        return lambda cohort: trees.predict(table_of(cohort, slice(None)))
+        link = expit if shares else np.asarray
+        return lambda cohort: link(raw(forests, table_of(cohort, slice(None))))
 
     held = np.concatenate([*map(np.flatnonzero, parts)])
-    logits = [b.predict(x[part], raw_score=True) for b, part in zip(boosters, parts, strict=True)]
+    logits = [raw([trial.folds[k] for trial in kept], x[part]) for k, part in enumerate(parts)]
     line = LogisticRegression().fit(np.concatenate(logits)[:, None], labels[held], weights[held])
-    return lambda cohort: line.predict_proba(
-        trees.predict(table_of(cohort, slice(None)), raw_score=True)[:, None]
-    )[:, 1]
+    return lambda cohort: expit(
+        line.decision_function(raw(forests, table_of(cohort, slice(None)))[:, None])
+    )

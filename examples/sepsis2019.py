@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from boosting import tuned_trees
+from boosting import exists, tuned_trees
 
 from keras_fglstm import evaluation, models
 from keras_fglstm.data import Cohort, Table, load_events
@@ -56,10 +56,6 @@ def gains(cohort: Cohort) -> np.ndarray:
     early, late = np.maximum((since + 12) / 6, -0.05), (3 - since) / 9 + 2 * (since + 6) / 9
     gain = np.select([np.isnan(since), since <= -6, since <= 3], [-0.05, early, late])
     return np.where(np.isnan(cohort.y), np.nan, gain[..., None])
-
-
-def exists(cohort: Cohort) -> np.ndarray:
-    return np.arange(cohort.shape[1]) < cohort.lengths[:, None]
 
 
 def hour_alone(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
