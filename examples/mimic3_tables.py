@@ -4,7 +4,6 @@ import mimic3_paper as paper
 import numpy as np
 from scipy.stats import ttest_ind_from_stats
 
-from keras_fglstm.data.databases.mimic3_labels import ICD9_GROUPS
 from keras_fglstm.evaluation import score
 from keras_fglstm.models import ABLATIONS, PAPER_MODELS
 
@@ -63,6 +62,7 @@ def describe(*parts):
         "admissions": sum(map(len, parts)),
         "female": int(sum(np.nansum(part.static[:, female]) for part in parts)),
         **{task: total(task) for task in ("mortality", "aki", "icd9")},
+        "icd9_groups": parts[0].label_names,
     }
 
 
@@ -108,7 +108,8 @@ def markdown(results):
     ]
     rows = [[name, *(f"{c[name]:,}" for c in columns)] for name in ("patients", "admissions")]
     rows += [[n, *(_share(c[n], c) for c in columns)] for n in ("female", "mortality", "aki")]
-    rows += [[n, *(_share(c["icd9"][i], c) for c in columns)] for i, n in enumerate(ICD9_GROUPS)]
+    groups = enumerate(columns[0]["icd9_groups"])
+    rows += [[n, *(_share(c["icd9"][i], c) for c in columns)] for i, n in groups]
     lines += _grid(["", "All", "Paper", "MetaVision", "Paper"], rows)
     lines += [
         f"Scores are the mean (SD) of {results['seeds']} seed(s). p is Welch's test against the "

@@ -127,6 +127,11 @@ class SeriesRegressor(RegressorMixin, _SeriesEstimator):
         model_: The trained Keras model.
     """
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train on amounts, `(stays,)` or `(stays, labels)`. NaN is unknown."""
         amounts = np.asarray(y, "float32")

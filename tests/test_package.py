@@ -1,4 +1,6 @@
+import ast
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +10,8 @@ import pytest
 
 from keras_fglstm._extras import needs
 
-QUICKSTART = Path(__file__).parents[1] / "examples" / "quickstart.py"
+ROOT = Path(__file__).parents[1]
+QUICKSTART = ROOT / "examples" / "quickstart.py"
 
 
 def test_importing_the_package_loads_no_optional_dependency():
@@ -47,6 +50,20 @@ def test_data_and_evaluation_import_without_keras():
         "print(*{'keras', 'tensorflow', 'jax', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n\n"
+
+
+def test_the_examples_import_only_what_the_reference_shows():
+    reference = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    shown = re.findall(r"::: (\S+)", reference)
+    imported = {
+        f"{node.module}.{name.name}"
+        for path in ROOT.glob("examples/**/*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("keras_fglstm")
+        for name in node.names
+    }
+    assert "keras_fglstm.FGLSTM" in imported
+    assert [n for n in imported if not any(f"{s}.".startswith(f"{n}.") for s in shown)] == []
 
 
 def test_a_missing_extra_names_the_install_command():

@@ -19,8 +19,6 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.validation import has_fit_parameter
 
-from keras_fglstm._extras import needs
-
 XMI = "XMI-ICU"
 
 
@@ -61,8 +59,7 @@ class Tabular:
 
 
 def boosting(**settings):
-    with needs("all"):
-        from xgboost import XGBClassifier
+    from xgboost import XGBClassifier  # without it, the study runs its other models
 
     return XGBClassifier(n_jobs=1, max_bin=64, **settings)  # The folds run in parallel instead.
 

@@ -12,17 +12,12 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import description
 import numpy as np
-
-from keras_fglstm._extras import needs
-
-with needs("all"):
-    import description
-    import study_report
-    from catalog import MODELS, XMI, Budget
-    from protocol import NotRunError
-    from study import MAIN, Plan, Study, is_test
-
+import study_report
+from catalog import MODELS, XMI, Budget
+from protocol import NotRunError
+from study import MAIN, Plan, Study, is_test
 
 from keras_fglstm.data import Cohort, load_eicu, load_mimic4, load_physionet2012
 

@@ -73,8 +73,11 @@ class Study:
         try:
             yield
         except (NotRunError, ModuleNotFoundError) as error:
-            self.results["not_run"].append({"what": what, "why": str(error)})
-            print(f"Not run: {what}: {error}", file=sys.stderr)
+            why = str(error)
+            if isinstance(error, ModuleNotFoundError):
+                why = f'It needs {error.name}. Run: pip install ".[all]"'
+            self.results["not_run"].append({"what": what, "why": why})
+            print(f"Not run: {what}: {why}", file=sys.stderr)
 
     def _analyse(self, analysis: str, cohort: Cohort, external: Cohort | None = None) -> None:
         if len(np.unique(cohort.patient_ids)) < 5:

@@ -10,9 +10,8 @@ from study import EXTERNAL, INTERNAL, MAIN, Study
 
 from keras_fglstm.data import Cohort
 from keras_fglstm.evaluation import page
-from keras_fglstm.evaluation.metrics import TITLES
-from keras_fglstm.evaluation.report import FEW_EVENTS
 
+FEW_EVENTS = 100  # held-out stays of each outcome, below which models cannot be ranked
 SETS = {MAIN: "the test set", EXTERNAL: "the external cohort", INTERNAL: "that cohort's test set"}
 # The supplement's figures for 6 hours before discharge, on the whole of eICU and MIMIC-IV.
 PAPER_TASK = "retrospective 6 h"
@@ -133,6 +132,10 @@ def _participants(results: dict) -> list[str]:
     ]
 
 
+def _title(metric: str) -> str:
+    return "AUROC" if metric == "auroc" else metric.replace("_", " ").capitalize()
+
+
 def _comparison(task: str, entry: dict) -> list[str]:
     header = ["Model", "Validation AUROC", "Test AUROC", "Average precision", f"AUROC minus {XMI}"]
     more = ["brier", "calibration_slope", "sensitivity", "specificity", "balanced_accuracy"]
@@ -152,7 +155,7 @@ def _comparison(task: str, entry: dict) -> list[str]:
     if task == PAPER_TASK:
         header += ["Paper: validation", "Paper: AUROC", "Paper: avg. precision"]
         note += " The last three columns are the paper's Table S6, from the whole of eICU."
-    table = page.table(["Model", *(TITLES[metric] for metric in more)], further)
+    table = page.table(["Model", *(_title(metric) for metric in more)], further)
     parts = [page.heading(f"Models compared: {task}"), page.paragraph(note)]
     return [*parts, page.table(header, rows), page.folded("Calibration and thresholds", table)]
 
@@ -174,7 +177,7 @@ def _horizons(study: Study, analysis: str, key: str, title: str, note: str) -> l
             for name, found in models.items()
             if name in study.plan.core or not study.plan.quick
         ]
-        return page.table([TITLES[metric], "Protocol", *(f"{h:g} h" for h in hours)], rows)
+        return page.table([_title(metric), "Protocol", *(f"{h:g} h" for h in hours)], rows)
 
     with page.canvas(10.5, 3.1) as figure:
         axes, lines = figure.subplots(1, len(scores), sharey=True, squeeze=False)[0], {}

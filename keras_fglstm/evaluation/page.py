@@ -38,10 +38,12 @@ COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#00
 
 
 def heading(text: str, level: int = 2) -> str:
+    """A heading. Level 1 is the page's title."""
     return f"<h{level}>{escape(text)}</h{level}>"
 
 
 def paragraph(text: str, warning: bool = False) -> str:
+    """Plain text, or with `warning` a box that stands out."""
     return ('<p class="warning">' if warning else "<p>") + f"{escape(text)}</p>"
 
 

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.interface import joined
+from keras_fglstm.loop.interface import piled
 
 
 def fastest(activation: Callable) -> Callable:
@@ -42,12 +42,12 @@ def product(matrix: Matrix, *parts: Tensor) -> Tensor:
     if not backend.compiles:
         return backend.matmul(matrix.whole, parts)
     if backend.may_be_exported():
-        return ops.matmul(matrix.whole, joined(parts))
+        return ops.matmul(matrix.whole, piled(parts))
     return ops.custom_gradient(_product)(matrix.whole, *matrix.transposed, *parts)
 
 
 def _product(matrix: Tensor, *rest: Tensor) -> tuple[Tensor, Callable]:
-    transposed, columns = rest[: len(rest) // 2], joined(rest[len(rest) // 2 :])
+    transposed, columns = rest[: len(rest) // 2], piled(rest[len(rest) // 2 :])
 
     def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
         own = ops.matmul(upstream, ops.swapaxes(columns, -1, -2))

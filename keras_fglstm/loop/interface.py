@@ -11,7 +11,7 @@ from keras import ops
 from keras_fglstm.loop.host import HostCall, Tensor
 
 
-def joined(parts: Sequence[Tensor]) -> Tensor:
+def piled(parts: Sequence[Tensor]) -> Tensor:
     """Matrices, one below another."""
     return ops.concatenate(list(parts), axis=-2) if parts[1:] else parts[0]
 
@@ -37,7 +37,7 @@ class Backend:
 
     def matmul(self, left: Tensor, parts: Sequence[Tensor]) -> Tensor:
         """`arithmetic.product` for a Python loop, which would feel the checks of `ops.matmul`."""
-        return left @ joined(parts)
+        return left @ piled(parts)
 
     def may_be_exported(self, training: bool = False) -> bool:
         """Whether a converter may yet read this trace. None reads XLA calls or custom gradients."""

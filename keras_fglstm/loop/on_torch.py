@@ -10,7 +10,7 @@ import torch
 from keras import ops
 
 from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
-from keras_fglstm.loop.interface import Backend, joined
+from keras_fglstm.loop.interface import Backend, piled
 
 LARGE_PRODUCT = 10_000_000  # multiplications, from which oneDNN repays its start
 
@@ -52,7 +52,7 @@ def _matmul(left: Tensor, *parts: Tensor) -> Tensor:
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         and all(x.dtype == torch.float32 and _is_plain(x) for x in (left, *parts))
     )
-    return _LargeProduct.apply(left, *parts) if large else left @ joined(parts)
+    return _LargeProduct.apply(left, *parts) if large else left @ piled(parts)
 
 
 class _LargeProduct(torch.autograd.Function):
@@ -60,14 +60,14 @@ class _LargeProduct(torch.autograd.Function):
     def forward(context: Any, left: Tensor, *parts: Tensor) -> Tensor:
         context.save_for_backward(left, *parts)
         # The public way, through `to_mkldnn`, loses a third of the gain to copies.
-        return torch.ops.mkldnn._linear_pointwise(left, joined(parts).T, None, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(left, piled(parts).T, None, "none", [], "")
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple:
         (left, *parts), (left_wanted, *wanted) = context.saved_tensors, context.needs_input_grad
         pairs = zip(left.T.split([len(part) for part in parts]), wanted, strict=True)
         back = (_matmul(rows, upstream) if want else None for rows, want in pairs)
-        return _matmul(upstream, joined(parts).T) if left_wanted else None, *back
+        return _matmul(upstream, piled(parts).T) if left_wanted else None, *back
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list:
