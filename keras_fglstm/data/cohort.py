@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_fglstm._durations import window_text
 from keras_fglstm.data import splitting, storage
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.batching import in_order
-from keras_fglstm.data.forms import as_labels, as_plain, as_series
+from keras_fglstm.data.forms import TIME_TO_EVENT, as_labels, as_plain, as_series
 from keras_fglstm.data.report import describe, plot_missingness
 from keras_fglstm.data.steps import Steps, highest, step_numbers
 from keras_fglstm.data.tables.names import key
@@ -171,7 +172,7 @@ class Cohort:
         shortest = f"{self.lengths.min()} to " if stays and self.horizon_hours is None else ""
         return (
             f"Cohort({stays:,} stays of {len(np.unique(self.patient_ids)):,} patients, "
-            f"{shortest}{steps} steps of {self.window_minutes:g} minutes, {width} features)"
+            f"{shortest}{steps} steps of {window_text(self.window_minutes)}, {width} features)"
         )
 
     def relabel(self, y: ArrayLike | Steps, label_names: Sequence[str] = ()) -> Cohort:
@@ -234,7 +235,8 @@ class Cohort:
             seed: Another number gives another split. The default is 0.
             fractions: The share of patients in each part. The default is `(0.8, 0.1, 0.1)`.
             stratify: Spread each class evenly over the parts, or each decile of a label that is
-                an amount. With labels at each step, a stay counts by its highest.
+                an amount. With labels at each step, a stay counts by its highest. With the labels
+                of `label_time_to_event`, it counts by whether the event came.
         """
         check_type("stratify", stratify, bool | np.bool_, "True or False")
         own = self.metadata.get("split", np.array([]))
@@ -336,8 +338,11 @@ class Cohort:
     def _assign(self, fractions: Sequence[float], seed: int, stratify: bool) -> np.ndarray:
         """The part that each stay belongs to."""
         y = self._y if stratify else None
-        if isinstance(y, Steps) and y.width == 1:
-            y = highest(y.rows(), self.lengths)[:, 0]
+        timed = self.label_names == TIME_TO_EVENT  # of which the last is whether the event came
+        if isinstance(y, Steps) and (y.width == 1 or timed):
+            y = highest(y.rows(), self.lengths)[:, -1]
+        elif isinstance(y, np.ndarray) and timed:
+            y = y[:, -1]
         if isinstance(y, Steps) or (stratify and (y is None or y.ndim != 1)):
             raise ValueError(
                 "Stratifying needs one label for each stay, or for each step. Received: "

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from keras_fglstm.data.steps import Steps
 
+TIME_TO_EVENT = ["hours", "event"]  # the names of the labels of `label_time_to_event`
+
 
 def as_series(x: Any, lengths: ArrayLike | None, horizon_hours: float | None) -> Steps:
     """`x`, in any form that the constructor takes."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.data.forms import TIME_TO_EVENT
 from keras_fglstm.data.steps import Steps, step_numbers
 from keras_fglstm.data.windows import MICROSECONDS, window_microseconds
 
@@ -91,7 +92,7 @@ def label_time_to_event(
     left = end.repeat(repeats) - (_step_ends(cohort) if per_step else _horizon(cohort))
     y = np.column_stack([left / MICROSECONDS, (start == end).repeat(repeats)])
     y[~(left >= 0)] = np.nan
-    return cohort.relabel(Steps.of_rows(y, cohort.lengths) if per_step else y, ["hours", "event"])
+    return cohort.relabel(Steps.of_rows(y, cohort.lengths) if per_step else y, TIME_TO_EVENT)
 
 
 def _horizon(cohort: Cohort) -> float:

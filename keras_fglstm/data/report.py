@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from keras_fglstm._durations import axis_unit
 from keras_fglstm._extras import needs
+from keras_fglstm.data.forms import TIME_TO_EVENT
 
 if TYPE_CHECKING:
     from keras_fglstm.data.cohort import Cohort
@@ -20,9 +22,13 @@ def describe(cohort: Cohort) -> str:
     share = measured / max(1, cohort.lengths.sum() * cohort.shape[2])
     lines = [repr(cohort), f"Measured: {share:.1%} of cells. Stays with no events: {empty:,}."]
     labels = cohort.label_rows
-    if cohort.per_step and labels is not None:
+    if labels is not None:
         labelled = (~np.isnan(labels)).any(axis=1).sum()
-        lines.append(f"Steps with a label: {labelled:,} of {len(labels):,}.")
+        if cohort.per_step or labelled < len(labels):
+            rows = "Steps" if cohort.per_step else "Stays"
+            lines.append(f"{rows} with a label: {labelled:,} of {len(labels):,}.")
+        if cohort.label_names == TIME_TO_EVENT:
+            lines.append(f"Labels that end in the event: {(labels[:, 1] == 1).sum():,}.")
     if cohort.classes:
         lines.append(f"Classes: {dict(enumerate(cohort.classes))}.")
     elif labels is not None and labels.shape[1] == 1 and not np.isnan(labels).all():
@@ -59,7 +65,8 @@ def plot_missingness(cohort: Cohort, ax: Any) -> Any:
     order = np.argsort(-counts.sum(axis=0), kind="stable")
     if ax is None:
         _, ax = plt.subplots(figsize=(9, 2 + 0.16 * len(order)), layout="constrained")
-    extent = (0, steps * cohort.window_minutes / 60, len(order) - 0.5, -0.5)
+    unit, length = axis_unit(hours := steps * cohort.window_minutes / 60)
+    extent = (0, hours / length, len(order) - 0.5, -0.5)
     # A square-root scale keeps a daily lab test visible beside an hourly vital sign.
     norm = PowerNorm(0.5, 0, 100)
     image = ax.imshow(
@@ -67,7 +74,7 @@ def plot_missingness(cohort: Cohort, ax: Any) -> Any:
     )
     names = [cohort.features[i] for i in order]
     ax.set_yticks(range(len(order)), names, fontsize=8, parse_math=False)
-    ax.set(xlabel="Hours", title=f"Measurements of {stays:,} stays")
+    ax.set(xlabel=unit, title=f"Measurements of {stays:,} stays")
     ax.figure.colorbar(image, ax=ax, label="Stays measured (%)")
     return ax.figure
 

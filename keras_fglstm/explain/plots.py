@@ -8,6 +8,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
+from keras_fglstm._durations import axis_unit
 from keras_fglstm._extras import needs
 from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.matching import Matcher
@@ -36,13 +37,16 @@ def plot_attributions(
     Args:
         x: The stay's raw series, `(steps, features)`, in the model's order. Or a cohort of that one
             stay, in any order.
-        attributions: An array of that shape, or a dict of them by model, to draw side by side.
+        attributions: An array of that shape, or what `integrated_gradients` or `attribute` returns
+            for that one stay. A dict of these, by model, draws them side by side.
         features: The names of the columns. By default they are those of the model's schema.
         hours: Each step's time, `(steps,)`. By default it is the start of the schema's window, and
             without a schema steps are counted.
         show: The features to draw, or how many of those with the most attribution.
     """
-    given = attributions.values() if isinstance(attributions, Mapping) else [attributions]
+    attributions = attributions if isinstance(attributions, Mapping) else {"": attributions}
+    attributions = {name: _one_series(a) for name, a in attributions.items()}
+    given = attributions.values()
     known = _agreed([getattr(a, "names", None) for a in given])
     window = next(filter(None, (getattr(a, "window_minutes", None) for a in given)), None)
     if isinstance(x, Cohort):
@@ -185,6 +189,14 @@ def plot_risk(risk: Named, hours: ArrayLike | None = None, threshold: float | No
     return figure
 
 
+def _one_series(attributions: Any) -> Any:
+    """The `(steps, features)` inside the result for a single stay."""
+    found = attributions.values if isinstance(attributions, Attribution) else attributions
+    if isinstance(found, list | tuple) and found and np.ndim(found[0]) > 2:
+        found = found[0]  # of `[series, static]`
+    return found[0] if np.ndim(found) == 3 and len(found) == 1 else found
+
+
 def _totals(attributions: Any) -> Any:
     if isinstance(attributions, list | tuple) and [*map(np.ndim, attributions)] == [3, 2]:
         return np.hstack([*map(_totals, attributions)])
@@ -244,7 +256,9 @@ def _times(hours: ArrayLike | None, steps: int) -> tuple[np.ndarray, str]:
         return np.arange(steps), "Step"
     if np.shape(hours) != (steps,):
         raise ValueError(f"`hours` needs a time for each of {steps} steps. Received: {hours!r}")
-    return np.asarray(hours, float), "Hours"
+    times = np.asarray(hours, float)
+    unit, length = axis_unit(np.nanmax(times, initial=0))
+    return times / length, unit
 
 
 def _chosen(show: int | Sequence[str], names: list[str], weight: Any) -> list[int]:

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 from keras_fglstm.data import Cohort, label_event, label_time_to_event
@@ -88,3 +89,20 @@ def test_times_are_matched_by_id(onset):
 def test_times_that_may_be_misread_are_refused(onset, within, message):
     with pytest.raises(ValueError, match=message):
         label_event(stays([1, 2, 3]), onset, within)
+
+
+@pytest.mark.parametrize("per_step", [False, True])
+def test_times_to_an_event_are_stratified_by_the_event(per_step):
+    onset = np.where(np.arange(80) < 16, 50, nan)
+    cohort = Cohort(np.ones((80, 2, 1)))
+    cohort = label_time_to_event(cohort, onset, np.full(80, 99), per_step=per_step)
+    assert [(test.stay_ids < 16).sum() for _, test in cohort.folds(8, stratify=True)] == [2] * 8
+
+
+def test_a_cohort_of_years_is_reported_in_days_with_its_events():
+    cohort = Cohort(np.ones((3, 8, 1)), window_minutes=90 * 24 * 60)
+    cohort = label_time_to_event(cohort, [100, 20_000, nan], [100, 20_000, 30_000])
+    for text in ("8 steps of 90 days", "Stays with a label: 2 of 3", "end in the event: 1."):
+        assert text in cohort.report()
+    axis = cohort.plot_missingness(Figure().subplots()).axes[0]
+    assert (axis.get_xlabel(), axis.get_xlim()) == ("Days", (0, 720))

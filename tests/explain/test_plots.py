@@ -92,8 +92,9 @@ def test_plots_label_themselves_from_the_models_schema():
     for given in (found, found.values):
         labels = explain.plot_importance(given).axes[0].get_yticklabels()
         assert {label.get_text() for label in labels} == {*cohort.features, *cohort.static_features}
-    for stay in (cohort.x[1], shuffled[1]):
-        ax = explain.plot_attributions(stay, found.values[0][1], show=["trend"]).axes[0]
+    alone = found._replace(values=[part[1:2] for part in found.values])
+    for stay, given in [(cohort.x[1], found.values[0][1]), (shuffled[1], alone)]:
+        ax = explain.plot_attributions(stay, given, show=["trend"]).axes[0]
         steps = np.flatnonzero(~np.isnan(cohort.x[1, :, 0]))
         assert (ax.get_ylabel(), ax.get_xlabel()) == ("trend", "Hours")
         np.testing.assert_allclose(ax.lines[0].get_xydata().T, [steps / 2, cohort.x[1, steps, 0]])
