@@ -20,6 +20,7 @@ LAYERS = (
     "layers.grud",
     "layers.grud_cell",
     "layers.masked_dense",
+    "layers.scaling",
     "layers.survival",
     "layers.wrappers",
     "preprocessing.grouping",

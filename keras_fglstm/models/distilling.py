@@ -17,6 +17,7 @@ from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.data.steps import Steps, gather, step_numbers
 from keras_fglstm.layers.curves import Curves
 from keras_fglstm.layers.ensemble import MeanLogit
+from keras_fglstm.layers.scaling import ColumnScaling
 from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.models.building import compiled, joined
 from keras_fglstm.models.continuing import optimizer_like
@@ -151,7 +152,7 @@ def _taught(lessons: np.ndarray, teacher: Trees) -> list[keras.layers.Layer]:
     layers = [
         curves,
         # A column that the trees hardly use would only let the network learn its rows by heart.
-        keras.layers.Rescaling(np.sqrt(teacher.gains * len(teacher.gains)).tolist()),
+        ColumnScaling(np.sqrt(teacher.gains * len(teacher.gains)).tolist()),
         keras.layers.Dense(128, "silu", kernel_initializer=keras.initializers.VarianceScaling(0.3)),
         keras.layers.Dense(logits.shape[1], kernel_initializer="zeros", bias_initializer=centre),
     ]

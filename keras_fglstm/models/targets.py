@@ -10,6 +10,7 @@ import numpy as np
 from keras_fglstm import _checks
 from keras_fglstm._outliers import without_outliers
 from keras_fglstm.data.cohort import Cohort
+from keras_fglstm.layers.scaling import ColumnScaling
 from keras_fglstm.layers.survival import CumulativeRisk
 from keras_fglstm.losses import TargetLoss, life_table
 
@@ -96,8 +97,7 @@ class Target:
 
     def last_layer(self) -> keras.layers.Layer:
         if self.kind == "regression":
-            scale, offset = list(self.scale), list(self.centre)
-            return keras.layers.Rescaling(scale, offset, dtype="float32", name="amount")
+            return ColumnScaling(self.scale, self.centre, name="amount")
         if self.kind == "survival":
             return CumulativeRisk(self.horizons, name="risk")
         activation = "sigmoid" if self.kind == "binary" else "softmax"

@@ -78,6 +78,15 @@ def test_the_imitation_follows_the_trees_and_ignores_the_columns_that_they_do():
     assert not student.layers[1].scale[-1]
 
 
+def test_amounts_are_scaled_by_column_whatever_the_format_of_images():
+    keras.config.set_image_data_format("channels_first")
+    try:
+        amounts = Target("regression", 2, (50.0, 0.0), (10.0, 1e-9)).last_layer()(np.ones((2, 2)))
+    finally:
+        keras.config.set_image_data_format("channels_last")
+    assert_allclose(amounts, [[60, 1e-9]] * 2, rtol=1e-6)
+
+
 def test_a_label_that_few_stays_have_gets_its_mean():
     x = np.random.default_rng(0).normal(size=(400, 2)).astype("float32")
     y = np.column_stack([np.zeros(400), np.where(np.arange(400) < 3, [1, 0] * 200, np.nan)])
