@@ -21,8 +21,11 @@ def pages(fence):
 @pytest.mark.parametrize("page", pages("python"))
 def test_the_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # The pages' code must run. How well the models learn is tested elsewhere.
+    monkeypatch.setattr("keras_fglstm.models.training.usual_epochs", lambda _: 2)
+    monkeypatch.setattr("keras_fglstm.models.distilling.LESSONS", 1000)
     fresh = run(page)
-    if page.stem == "exports":  # which trains nothing, so that it prints the same everywhere
+    if page.stem in ("exports", "reading-tables"):  # no training, so the same output everywhere
         assert fresh == page.read_text("utf-8")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras_tuner
 import numpy as np
+import sklearn
 from scipy import stats
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
@@ -74,9 +75,10 @@ def _most_promising(
         trial = keras_tuner.engine.trial.Trial(space.copy(), str(len(oracle.trials)), "COMPLETED")
         trial.hyperparameters.values, trial.score = settings, rank
         oracle.trials[trial.trial_id] = trial
-    # On these tiny matrices, several threads only wait for each other.
+    # On these tiny matrices, several threads only wait for each other, and checks outweigh sums.
     with (
         threadpool_limits(1),
+        sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
     ):
         return oracle.populate_space("next")["values"]

@@ -18,6 +18,7 @@ def run(monkeypatch, tmp_path):
         arguments = [name, *arguments, "--epochs", 1, "--out", tmp_path / "out"]
         monkeypatch.setattr(sys, "argv", [*map(str, arguments)])
         monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr("keras_fglstm.models.distilling.MOST_CELLS", 1_000_000)  # to be quick
         return runpy.run_path(EXAMPLES / name, run_name="__main__")
 
     return run
@@ -74,8 +75,7 @@ def test_the_utility_is_the_challenges(records, run, tmp_path, capsys):
     assert f"| hour | {(ours - silent) / (best - silent):.3f} (" in capsys.readouterr().out
 
 
-def test_every_hour_of_the_kidney_injury_demo_gets_a_risk(data_dir, run, monkeypatch):
-    monkeypatch.setattr("keras_fglstm.models.distilling.MOST_CELLS", 1_000_000)  # a quick sample
+def test_every_hour_of_the_kidney_injury_demo_gets_a_risk(data_dir, run):
     found = run("aki_hourly.py", "--data", data_dir / "eicu-demo-hourly/aki", "--folds", 2)
     assert (np.isnan(found["risk"]) == np.isnan(found["cohort"].y)).all()
 
