@@ -89,6 +89,13 @@ class StaticFeatures(AdaptedLayer):
     def compute_output_shape(self, input_shape: tuple) -> tuple:
         return input_shape[0], (1 + self.indicators) * input_shape[-1]
 
+    def load_own_variables(self, store: Any) -> None:
+        saved = {name: store[name] for name in store.keys()}  # noqa: SIM118  (it is no dict)
+        # Weights that were saved without `familiar_only` lack its two, which come last.
+        for number in range(len(self.weights))[-2:] if self.familiar_only else ():
+            saved.setdefault(str(number), np.zeros(self.features, "float32"))
+        super().load_own_variables(saved)
+
     def get_config(self) -> dict[str, Any]:
         own = {"indicators": self.indicators, "clip": self.clip}
         return super().get_config() | own | {"familiar_only": self.familiar_only}

@@ -220,3 +220,8 @@ def test_static_features_give_out_nothing_that_training_never_showed():
     layer = adapted(StaticFeatures(familiar_only=True), train)
     close(layer(train), adapted(StaticFeatures(), train)(train))
     close(layer(np.float32([[0, 1, nan]])), [[0, 0, 0.25 / train[:, 2].std(), 0, 1, 1]])
+
+    plain, saved = adapted(StaticFeatures(), 2 * train), {}
+    plain.save_own_variables(saved)
+    layer.load_own_variables(saved)
+    close(layer(2 * train), plain(2 * train))
