@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from keras_fglstm import evaluation, models
 from keras_fglstm.data import Cohort, load_events, load_physionet2012
@@ -118,7 +117,10 @@ def metric(task: Task, y: np.ndarray, found: dict, weights: np.ndarray) -> float
         return weights @ (y * (scores > found["threshold"])) / (weights @ y.clip(0))
     if task.metric == "R squared":
         return 1 - weights @ (y - scores) ** 2 / (weights @ (y - np.average(y, None, weights)) ** 2)
-    return roc_auc_score(y, scores, sample_weight=weights)
+    # The AUROC. scikit-learn's checks of its input would take minutes over all the resamples.
+    rank = np.unique(scores, return_inverse=True)[1]
+    cases, controls = (np.bincount(rank, weights * (y == label)) for label in (1, 0))
+    return cases @ (controls.cumsum() - controls / 2) / (cases.sum() * controls.sum())
 
 
 def compare(task: Task, args: argparse.Namespace) -> dict:
