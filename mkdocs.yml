@@ -38,7 +38,6 @@ plugins:
               warn_missing_types: false
               warn_unknown_params: false
               returns_multiple_items: false
-              returns_named_value: false
 markdown_extensions:
   - l2m4m:LaTeX2MathMLExtension  # turns LaTeX into MathML, which browsers typeset with no script
   - pymdownx.highlight
