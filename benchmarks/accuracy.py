@@ -18,6 +18,7 @@ import numpy as np
 
 from keras_fglstm import evaluation, models
 from keras_fglstm.data import Cohort, load_events, load_physionet2012
+from keras_fglstm.evaluation.ranking import Areas
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import sepsis2019
@@ -118,9 +119,7 @@ def metric(task: Task, y: np.ndarray, found: dict, weights: np.ndarray) -> float
     if task.metric == "R squared":
         return 1 - weights @ (y - scores) ** 2 / (weights @ (y - np.average(y, None, weights)) ** 2)
     # The AUROC. scikit-learn's checks of its input would take minutes over all the resamples.
-    rank = np.unique(scores, return_inverse=True)[1]
-    cases, controls = (np.bincount(rank, weights * (y == label)) for label in (1, 0))
-    return cases @ (controls.cumsum() - controls / 2) / (cases.sum() * controls.sum())
+    return Areas(y == 1, scores, np.arange(len(y)))(weights[None] * 1.0)["auroc"][0]
 
 
 def compare(task: Task, args: argparse.Namespace) -> dict:
