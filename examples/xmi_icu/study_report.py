@@ -133,7 +133,8 @@ def _participants(results: dict) -> list[str]:
 
 
 def _title(metric: str) -> str:
-    return "AUROC" if metric == "auroc" else metric.replace("_", " ").capitalize()
+    irregular = {"auroc": "AUROC", "brier": "Brier score"}
+    return irregular.get(metric, metric.replace("_", " ").capitalize())
 
 
 def _comparison(task: str, entry: dict) -> list[str]:
