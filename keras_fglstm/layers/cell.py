@@ -17,6 +17,7 @@ from keras_fglstm.layers.gaps import close_gaps, reopen_gaps
 from keras_fglstm.layers.noise import Noise, threshold, zoned_at_random, zoned_on_average
 from keras_fglstm.loop.arithmetic import select
 from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.keeping import Keep
 from keras_fglstm.loop.portable import Job, scan
 
 
@@ -133,7 +134,7 @@ class Cell(keras.layers.Layer):
         return tuple(ops.cast(ops.convert_to_tensor(w), self.compute_dtype) for w in weights)
 
     def equations(self) -> Callable:
-        """A hashable `f(weights, inputs, h to feed back, states)` that gives the new states."""
+        """A hashable `f(weights, inputs, h to feed back, states, keep)` that gives the new states."""
         raise NotImplementedError
 
     def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:
@@ -246,16 +247,16 @@ def _stays(job: Job, part: slice) -> Job:
 class _Regularized:
     """A step of the portable loop with recurrent dropout and zoneout, which may be skipped."""
 
-    equations: Callable[[tuple, tuple, Tensor, tuple], tuple]
+    equations: Callable[[tuple, tuple, Tensor, tuple, Keep], tuple]
     hidden_states: int
     zoneout: float
     has_feedback: bool
     has_draws: bool
     skips: bool
 
-    def __call__(self, now: Job) -> tuple:
+    def __call__(self, now: Job, keep: Keep) -> tuple:
         fed_back = now.states[0] * now.constants[0] if self.has_feedback else now.states[0]
-        new = list(self.equations(now.weights, now.inputs, fed_back, now.states))
+        new = list(self.equations(now.weights, now.inputs, fed_back, now.states, keep))
         for i, old in enumerate(now.states[: self.hidden_states]):
             if self.has_draws:
                 draws = now.constants[-1], now.step_constants[0][i]

@@ -17,6 +17,7 @@ from keras_fglstm.layers.groups import Groups, group_ids
 from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.loop.host import HostCall
+from keras_fglstm.loop.keeping import Keep
 from keras_fglstm.loop.portable import Job
 
 # A group with more weights than this belongs to the backend's own matrix products.
@@ -31,12 +32,12 @@ class _Equations:
     squash: Callable
 
     def __call__(
-        self, weights: arithmetic.Matrix, inputs: tuple, h: Tensor, states: tuple
+        self, weights: arithmetic.Matrix, inputs: tuple, h: Tensor, states: tuple, keep: Keep
     ) -> tuple:
         # x: (groups, columns, batch). h and c: (groups, units, batch). The ones carry the bias.
         (x,) = inputs
         sums = arithmetic.product(weights, ops.concatenate([h, x, ops.ones_like(x[:, :1])], axis=1))
-        return lstm_step(ops.split(sums, 4, axis=1), states[1], self.gate, self.squash)
+        return lstm_step(ops.split(keep(sums), 4, axis=1), states[1], self.gate, self.squash)
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")

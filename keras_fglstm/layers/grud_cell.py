@@ -14,6 +14,7 @@ from keras_fglstm.layers.cell import Cell
 from keras_fglstm.layers.recurrent import UNCHECKED
 from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.keeping import Keep
 from keras_fglstm.loop.portable import Job, scan
 
 PREPARED_STEPS = 24  # few enough to stay in cache
@@ -48,7 +49,7 @@ def _from_inputs(w: _InputWeights, x: Tensor, m: Tensor, d: Tensor, last: Tensor
     return x_zr, x_c, fade(arithmetic.product(w.hidden_decay, d) + w.hidden_decay_bias)
 
 
-def _remembering(now: Job) -> tuple:
+def _remembering(now: Job, keep: Keep) -> tuple:
     (x, m), (last,) = now.inputs, now.states
     return (_remember(x, m, last),)
 
@@ -61,7 +62,9 @@ class _Equations:
     squash: Callable
     prepared: bool
 
-    def __call__(self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple) -> tuple:
+    def __call__(
+        self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple, keep: Keep
+    ) -> tuple:
         (on_inputs, u_zr, u_c), (h, last) = weights, states
         if self.prepared:
             last, x_zr, x_c, decay = inputs
@@ -71,8 +74,8 @@ class _Equations:
             last = _remember(x, m, last)
         decayed = decay * h
         fed_back = decayed if fed_back is h else decay * fed_back
-        z, r = ops.split(self.gate(x_zr + arithmetic.product(u_zr, fed_back)), 2)
-        c = self.squash(x_c + arithmetic.product(u_c, r * fed_back))
+        z, r = ops.split(self.gate(keep(x_zr + arithmetic.product(u_zr, fed_back))), 2)
+        c = self.squash(keep(x_c + arithmetic.product(u_c, r * fed_back)))
         return c + z * (decayed - c), last
 
 
@@ -194,6 +197,8 @@ class GRUDCell(Cell):
             arithmetic.with_transpose(ops.transpose(matrix))
             for matrix in (*ops.split(u, [2 * self.units], axis=1), w_h)
         )
+        if backend.gains_by_halves(self.units, self.units, x.shape[-1]):
+            w, u_zr, u_c, w_h = map(arithmetic.in_halves, (w, u_zr, u_c, w_h))
         on_inputs = _InputWeights(w, w_x[:, None], b_x[:, None], w_h, b_h[:, None])
         job = whole._replace(weights=(on_inputs, u_zr, u_c), inputs=(x, m, d))
         return [job if backend.compiles else self._prepared(job)]

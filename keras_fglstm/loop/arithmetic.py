@@ -37,6 +37,26 @@ def with_transpose(matrix: Tensor, *cuts: int) -> Matrix:
     return Matrix(matrix, tuple(ops.split(transposed, cuts, axis=-2)) if cuts else (transposed,))
 
 
+def in_halves(matrix: Matrix) -> Matrix:
+    """A matrix of two axes as two bands of rows, whose products can run on a thread each."""
+
+    def halves(x: Tensor) -> Tensor:
+        return ops.reshape(_even(x), (2, -1, x.shape[1]))
+
+    return Matrix(halves(matrix.whole), tuple(map(halves, matrix.transposed)))
+
+
+def _even(x: Tensor) -> Tensor:
+    return ops.pad(x, ((0, x.shape[0] % 2), (0, 0)))
+
+
+def _times(left: Tensor, right: Tensor, rows: int) -> Tensor:
+    if len(left.shape) == len(right.shape):
+        return ops.matmul(left, right)
+    halves = ops.matmul(left, ops.stack([right, right]))
+    return ops.reshape(halves, (-1, right.shape[1]))[:rows]
+
+
 def product(matrix: Matrix, *parts: Tensor) -> Tensor:
     """The matrix times the parts, one below another. A part that needs no gradient costs none."""
     if not backend.compiles:
@@ -47,14 +67,17 @@ def product(matrix: Matrix, *parts: Tensor) -> Tensor:
 
 
 def _product(matrix: Tensor, *rest: Tensor) -> tuple[Tensor, Callable]:
-    transposed, columns = rest[: len(rest) // 2], piled(rest[len(rest) // 2 :])
+    transposed, parts = rest[: len(rest) // 2], rest[len(rest) // 2 :]
+    columns = piled(parts)
 
     def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
-        own = ops.matmul(upstream, ops.swapaxes(columns, -1, -2))
-        back = (ops.matmul(rows, upstream) for rows in transposed)
-        return own, *map(ops.zeros_like, transposed), *back
+        is_halved = len(matrix.shape) > len(upstream.shape)
+        own = ops.matmul(_even(upstream) if is_halved else upstream, ops.swapaxes(columns, -1, -2))
+        pairs = zip(transposed, parts, strict=True)
+        back = (_times(rows, upstream, part.shape[-2]) for rows, part in pairs)
+        return ops.reshape(own, matrix.shape), *map(ops.zeros_like, transposed), *back
 
-    return ops.matmul(matrix, columns), gradient
+    return _times(matrix, columns, transposed[0].shape[-1]), gradient
 
 
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:

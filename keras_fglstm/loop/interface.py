@@ -47,6 +47,10 @@ class Backend:
         """How many independent loops run at once."""
         return 1
 
+    def gains_by_halves(self, rows: int, inner: int, columns: Any) -> bool:
+        """Whether a product of this size is faster as `arithmetic.in_halves`."""
+        return False
+
     def compiled(self, function: Callable, xla: bool = True) -> Callable:
         """Compile `function(settings, *tensors)` once for each hashable `settings` and shape.
 

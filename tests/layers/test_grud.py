@@ -43,7 +43,7 @@ def numpy_grud(weights, inputs):
     return np.stack(outputs, 1), np.stack(seen, 1)
 
 
-@pytest.mark.parametrize(("units", "stays"), [(3, 4), (140, 33)])
+@pytest.mark.parametrize(("units", "stays"), [(3, 4), (183, 33)])
 def test_outputs_and_imputed_values_equal_a_numpy_loop(units, stays):
     x = grouped(stays)
     layer = randomized(GRUD(units, return_sequences=True), x)
@@ -52,7 +52,7 @@ def test_outputs_and_imputed_values_equal_a_numpy_loop(units, stays):
     np.testing.assert_allclose(layer.imputed(x), seen, atol=1e-5)
 
 
-@pytest.mark.parametrize(("units", "stays"), [(3, 4), (140, 33)])
+@pytest.mark.parametrize(("units", "stays"), [(3, 4), (183, 33)])
 def test_gradients_equal_the_numpy_loops_slopes(units, stays):
     x = grouped(stays)
     layer = randomized(GRUD(units), x)
