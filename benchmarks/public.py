@@ -6,20 +6,25 @@ The database loaders, and comparisons with other libraries, are in the scripts b
 """
 
 import io
+import sys
 import tempfile
 import time
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import keras
+import keras_tuner
 import matplotlib.pyplot as plt
 import numpy as np
 
 import keras_fglstm as fg
-from keras_fglstm import data, evaluation, explain, models
+from keras_fglstm import data, estimators, evaluation, explain, models, tuning
 from keras_fglstm.batches import Batches
 from keras_fglstm.export import export
 
 SIZES = {"Small": (200, 20, 5), "Large": (10_000, 96, 50)}  # stays, steps, features
+LONG = 10_000  # milliseconds, beyond which a call is timed only once
 
 
 def calls(size, folder):
@@ -67,12 +72,9 @@ def calls(size, folder):
     yield "predict", lambda: models.predict(trained, cohort)
     yield "predict, columns in another order", lambda: models.predict(trained, shuffled)
     yield "Keras's predict, for comparison", lambda: trained.predict([x, static], verbose=0)
-    whole = data.simulate(*size, per_step=True)
-    yield "label_event", lambda: data.label_event(whole, whole.metadata["onset"], 12)
-    yield "train at each step, one epoch", lambda: models.train(whole, epochs=1, verbose=False)
-    hourly = models.train(whole[:200], epochs=1, verbose=False)
-    yield "predict at each step", lambda: models.predict(hourly, whole)
-    yield "Keras's predict at each step", lambda: hourly.predict([whole.x, whole.static], verbose=0)
+    classifier = estimators.SeriesClassifier(epochs=1).fit(cohort[:200], y[:200])
+    yield "SeriesClassifier.predict_proba", lambda: classifier.predict_proba(cohort)
+    yield "SeriesClassifier.fit, one epoch", lambda: classifier.fit(cohort, y)
     yield "additive_model", lambda: explain.additive_model(x)
     model = explain.additive_model(x)
     yield "integrated_gradients, 1 stay", lambda: explain.integrated_gradients(model, x[:1])
@@ -98,6 +100,54 @@ def calls(size, folder):
     yield "write_report", lambda: evaluation.write_report(folder / "report.html", y, risk)
 
 
+def early_warning(size, folder):
+    """Likewise, with a label at each step."""
+    whole = data.simulate(*size, per_step=True)
+    x, onset, patients = whole.x, whole.metadata["onset"], whole.patient_ids
+    stay, step, feature = np.nonzero(~np.isnan(x))
+    events = {"id": stay, "hours": step, "name": feature, "value": x[stay, step, feature]}
+    yield (
+        "load_events, whole stays",
+        lambda: data.load_events(events, window_minutes=60, horizon_hours=None),
+    )
+    yield "label_event", lambda: data.label_event(whole, onset, 12)
+    followed = np.full(len(whole), 48.0)
+    yield "label_time_to_event", lambda: data.label_time_to_event(whole, onset, followed)
+    trends, clock = fg.Trends(6), fg.Clock(size[1])
+    yield "Trends.adapt", lambda: trends.adapt(whole)
+    yield "Trends, 64 stays", lambda: trends(x[:64])
+    yield "Clock, 64 stays", lambda: clock(x[:64])
+    yield "train at each step, one epoch", lambda: models.train(whole, epochs=1, verbose=False)
+    hourly = models.train(whole[:200], epochs=1, verbose=False)
+    yield "predict at each step", lambda: models.predict(hourly, whole)
+    yield "Keras's predict at each step", lambda: hourly.predict([x, whole.static], verbose=0)
+    yield "attribute at each step, 1 stay", lambda: explain.attribute(hourly, whole[:1])
+
+    risk, rules = models.predict(hourly, whole), {"window_minutes": whole.window_minutes}
+    choose = partial(
+        evaluation.choose_alarm_threshold, onset, risk, false_alarms_per_day=1, **rules
+    )
+    yield "choose_alarm_threshold", choose
+    rules["threshold"] = choose()
+    yield "evaluate_alarms", lambda: evaluation.evaluate_alarms(onset, risk, patients, **rules)
+    yield "evaluate at each step", lambda: evaluation.evaluate(whole.y, risk, patients)
+    survival = data.label_time_to_event(whole, onset, followed).y
+    by_horizon = np.random.default_rng(0).random((len(whole), 1))
+    yield (
+        "evaluate, survival",
+        lambda: evaluation.evaluate(survival, by_horizon, target="survival", horizons=[12]),
+    )
+
+
+def proposals(size, folder):
+    """Likewise, after as many trials as the cohort has steps."""
+    space, rng = keras_tuner.HyperParameters(), np.random.default_rng(0)
+    for name in "abcde":
+        space.Float(name, 0, 1)
+    scored = [(dict(zip("abcde", row, strict=True)), row[0]) for row in rng.random((size[1], 5))]
+    yield "propose", lambda: tuning.propose(space, scored)
+
+
 def milliseconds(function):
     start = time.perf_counter()
     function()
@@ -108,10 +158,13 @@ if __name__ == "__main__":
     rows = {}
     for size in SIZES.values():
         with tempfile.TemporaryDirectory() as folder:
-            for name, function in calls(size, Path(folder)):
-                first, second = milliseconds(function), milliseconds(function)
+            parts = (part(size, Path(folder)) for part in (calls, early_warning, proposals))
+            for name, function in chain.from_iterable(parts):
+                first = milliseconds(function)
+                second = first if first > LONG else milliseconds(function)
                 cold = f" (first {first:,.0f})" if first > 2 * second + 100 else ""
                 rows.setdefault(name, []).append(f"{second:,.{int(second < 10)}f}{cold}")
+                print(name, rows[name][-1], file=sys.stderr, flush=True)
     print("| Milliseconds | " + " | ".join(SIZES) + " |\n|---|---|---|")
     for name, cells in rows.items():
         print(f"| {name} | {' | '.join(cells)} |")

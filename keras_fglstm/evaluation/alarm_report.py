@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from keras_fglstm._durations import axis_unit
 from keras_fglstm.evaluation import page
 from keras_fglstm.evaluation.intervals import Bootstrap, Estimate
 from keras_fglstm.evaluation.plots import GUIDE, Panels, style
@@ -124,8 +125,7 @@ def _examples(name: str, timeline: Timeline, threshold: ArrayLike) -> list[str]:
             absent += f" No stay shows {kind.lower()}."
             continue
         stay = np.flatnonzero(among)[np.argsort(rank[among], kind="stable")[among.sum() // 2]]
-        axes = {"xlabel": "Hours", "ylabel": "Risk"}
-        with panels.add(f"{kind}: row {stay}", height=2.9, **axes) as axis:
+        with panels.add(f"{kind}: row {stay}", height=2.9, ylabel="Risk") as axis:
             _draw_stay(axis, timeline, stay, alarms, timeline.levels(threshold)[stay])
     caption = (
         "Typical stays, each the median of its kind: caught events by lead time, missed ones by "
@@ -137,20 +137,25 @@ def _examples(name: str, timeline: Timeline, threshold: ArrayLike) -> list[str]:
 
 def _draw_stay(axis: Any, timeline: Timeline, stay: int, alarms: np.ndarray, level: float) -> None:
     own, onset = timeline.stay == stay, timeline.onset[stay]
-    axis.plot(timeline.hours[own], timeline.risk[own], marker=".", markersize=2, **style(0))
+    unit, length = axis_unit(timeline.hours[own].max())
+    times = timeline.hours / length
+    axis.plot(times[own], timeline.risk[own], marker=".", markersize=2, **style(0))
     if np.isfinite(level):
         axis.axhline(level, linestyle="--", label="Threshold", **GUIDE)
     if np.isfinite(onset):
         start = max(0, onset - timeline.warning_hours)
-        axis.axvspan(start, onset, color="#fff0c4", linewidth=0, label="Warning period")
-        axis.axvline(onset, color="black", linewidth=1, label="Onset")
+        axis.axvspan(
+            start / length, onset / length, color="#fff0c4", linewidth=0, label="Warning period"
+        )
+        axis.axvline(onset / length, color="black", linewidth=1, label="Onset")
     for label, among, marker, color in [
         ("True alarm", timeline.warns, "^", page.COLORS[2]),
         ("False alarm", timeline.judged & ~timeline.warns, "v", page.COLORS[1]),
         ("Not counted", ~timeline.judged, "x", "0.5"),
     ]:
         if (rings := own & alarms & among).any():
-            axis.plot(timeline.hours[rings], timeline.risk[rings], marker, color=color, label=label)
+            axis.plot(times[rings], timeline.risk[rings], marker, color=color, label=label)
+    axis.set_xlabel(unit)
     axis.set_xlim(left=0)
     axis.update_datalim([(0, 0)])
     axis.margins(y=0.08)

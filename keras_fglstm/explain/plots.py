@@ -129,7 +129,7 @@ def plot_decay(
     Args:
         model: A model with one `FeatureGrouping` and one `GRUD`.
         features: The names of the features, without a time column. By default, the schema's.
-        hours_per_step: The length of a window, for an axis in hours. A model with a schema or a
+        hours_per_step: The length of a window, for an axis of time. A model with a schema or a
             time column needs none.
         show: The features to name, or how many: half fade fastest and half slowest. The others
             are grey.
@@ -151,7 +151,8 @@ def plot_decay(
     deltas = np.linspace(0, 1, 101)
     inputs, hidden = grud.decay_curves(deltas)
     hours = 1 if grouping.time_column is not None else hours_per_step
-    times = deltas * float(ops.convert_to_numpy(grouping.span)) * (hours or 1)
+    gaps = deltas * float(ops.convert_to_numpy(grouping.span))
+    times, unit = _times(gaps * hours, len(gaps)) if hours else (gaps, "Steps")
     names, left = _names(features, inputs.shape[1]), inputs.mean(axis=0)
     ranks = np.argsort(np.argsort(left))
     rows = _chosen(show, names, abs(ranks - ranks.mean()))
@@ -163,7 +164,7 @@ def plot_decay(
     memory.plot(times, hidden, color=BLUE, alpha=0.35, linewidth=0.8)
     memory.set_title("Memory of each unit, at one step")
     for ax in (values, memory):
-        ax.set_xlabel(f"{'Hours' if hours else 'Steps'} since the last measurement")
+        ax.set_xlabel(f"{unit} since the last measurement")
     return figure
 
 

@@ -134,7 +134,7 @@ class Cell(keras.layers.Layer):
         return tuple(ops.cast(ops.convert_to_tensor(w), self.compute_dtype) for w in weights)
 
     def equations(self) -> Callable:
-        """A hashable `f(weights, inputs, h to feed back, states, keep)` that gives the new states."""
+        """A hashable `f(weights, inputs, h to feed back, states, keep)` for the new states."""
         raise NotImplementedError
 
     def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:

@@ -11,13 +11,11 @@ from keras_fglstm.preprocessing.static import StaticFeatures
 from keras_fglstm.preprocessing.statistics import cohort_of
 
 
-def static_inputs(
-    static: Any, x_train: Any, inputs: list[Tensor], familiar_only: bool = False
-) -> list[Tensor]:
+def static_inputs(static: Any, x_train: Any, inputs: list[Tensor]) -> list[Tensor]:
     """Add an input for any static variables to `inputs`, and return them standardized."""
     if static is None or static is False:
         return []
-    layer, cohort = StaticFeatures(familiar_only=familiar_only), cohort_of(x_train)
+    layer, cohort = StaticFeatures(familiar_only=True), cohort_of(x_train)
     if static is True:
         if cohort is None or cohort.static is None:
             raise ValueError(

@@ -120,7 +120,7 @@ def _build(
     grouping.adapt(observed._replace(values=values, schema=None))
 
     inputs = [keras.Input((None, trim.width), name="series")]
-    statics = static_inputs(static, x_train, inputs, familiar_only=True)
+    statics = static_inputs(static, x_train, inputs)
     trimmed = trim(inputs[0])
     grouped = grouping(trimmed)
     if target.per_step:

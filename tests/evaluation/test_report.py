@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from keras_fglstm.evaluation import (
     choose_threshold,
@@ -14,7 +15,9 @@ from keras_fglstm.evaluation import (
     fit_recalibration,
     write_report,
 )
+from keras_fglstm.evaluation.alarm_report import _draw_stay
 from keras_fglstm.evaluation.curves import net_benefit
+from keras_fglstm.evaluation.timeline import Timeline
 
 rng = np.random.default_rng(0)
 RISK = rng.beta(1, 4, 600)
@@ -106,6 +109,15 @@ def test_hours_are_counted_as_hours_and_alarms_are_shown(tmp_path):
     warned = (flagged & (hours < onset[:, None]) & (hours >= onset[:, None] - 12)).any(axis=1)
     assert warned[caught] and missed < 20 and not warned[missed]
     assert false >= 20 and flagged[false].any()
+
+
+@pytest.mark.parametrize(("hours", "unit", "length"), [(1, "Hours", 1), (168, "Days", 7)])
+def test_a_stay_is_drawn_in_a_unit_that_suits_it(hours, unit, length):
+    timeline = Timeline([3.5 * hours], [[0.1, 0.2, 0.9, 0.1]], 60 * hours, 2 * hours)
+    axis = Figure().subplots()
+    _draw_stay(axis, timeline, 0, timeline.alarms(0.5), 0.5)
+    at = {line.get_label(): line.get_xdata()[0] / length for line in axis.lines}
+    assert (axis.get_xlabel(), at["Onset"], at["True alarm"]) == (unit, 3.5, 3)
 
 
 @pytest.mark.parametrize(

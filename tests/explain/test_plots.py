@@ -48,13 +48,16 @@ def test_importance_takes_what_a_model_with_statics_gives():
     assert (ax.get_yticklabels()[0].get_text(), ax.patches[0].get_width()) == ("age", 5)
 
 
-def test_decay_is_drawn_in_hours():
+def test_decay_is_drawn_in_hours_or_days():
     grouping, grud = fg.FeatureGrouping(deltas=True), fg.GRUD(2)
     grouping.adapt(X[None])
     model = keras.Sequential([keras.Input((None, 3)), grouping, grud])
     grud.cell.input_decay.assign([1.0, 2.0, 3.0])
     ax = explain.plot_decay(model, NAMES, hours_per_step=4, show=["b"]).axes[0]
     assert ax.lines[-1].get_xydata()[-1] == pytest.approx([8, np.exp(-2)])
+    ax = explain.plot_decay(model, NAMES, hours_per_step=30 * 24, show=["b"]).axes[0]
+    assert ax.lines[-1].get_xdata()[-1] == pytest.approx(60)
+    assert ax.get_xlabel().startswith("Days")
 
 
 def test_risk_curves_may_differ_in_length():

@@ -1,3 +1,4 @@
+import functools
 import shutil
 import subprocess
 import sys
@@ -120,3 +121,13 @@ def test_static_true_gives_every_builder_the_cohorts_own():
     assert len(additive_model(cohort, False).inputs) == 1
     with pytest.raises(ValueError, match="static=True needs a Cohort"):
         additive_model(cohort.x, True)
+
+
+@pytest.mark.parametrize("build", [additive_model, functools.partial(models.paper_model, "fglstm")])
+def test_a_new_value_of_a_constant_static_counts_as_unknown(cohort, build):
+    flag = np.resize(np.float32([1, np.nan]), (len(cohort), 1))
+    model = build(cohort.x, flag)
+    model.set_weights([w.numpy() + 0.01 * w.trainable for w in model.weights])
+    seen, unknown, new = model([cohort.x[[0, 0, 0]], np.float32([[1], [np.nan], [0]])]).numpy()
+    assert new == pytest.approx(unknown, abs=1e-7)
+    assert new != pytest.approx(seen, abs=1e-7)
