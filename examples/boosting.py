@@ -22,6 +22,7 @@ TRIALS = [
     (False, 3, 0.1, 0.015),
     (False, 5, 0.15, 0.005),
 ]
+PRUNED = (48, 16)  # with labels at each step, the best trial also tries its strongest columns alone
 KEPT = 3  # of the trials on few rows, where the very best is mostly the luckiest. They are averaged
 
 Tabulate = Callable[[Cohort, np.ndarray], np.ndarray]
@@ -32,6 +33,8 @@ class Trial(NamedTuple):
     rounds: int
     settings: dict
     folds: list[lightgbm.Booster]
+    columns: np.ndarray
+    data: lightgbm.Dataset
 
 
 def exists(cohort: Cohort) -> np.ndarray:
@@ -86,30 +89,46 @@ def tuned_trees(
     common = {"objective": "cross_entropy" if shares else "l2", "seed": seed, "verbosity": -1}
     common |= {"max_bin": 63, "min_data_in_leaf": 1, "force_col_wise": True}
     common |= {"learning_rate": 0.12, "bagging_fraction": 0.7, "bagging_freq": 1}
-    whole, trials = lightgbm.Dataset(x, y, weight=weights, params=common), []
-    for random, depth, columns, leaf in TRIALS:
-        settings = common | {"extra_trees": random, "max_depth": depth, "num_leaves": 2**depth}
-        settings |= {"feature_fraction": columns, "min_sum_hessian_in_leaf": leaf * curvature}
-        settings |= {"lambda_l2": 2 * leaf * curvature}
+    everything = np.arange(x.shape[1])
+    whole = lightgbm.Dataset(x, y, weight=weights, params=common)
+
+    def tried(settings: dict, columns: np.ndarray, data: lightgbm.Dataset) -> Trial:
         found = lightgbm.cv(
             settings,
-            whole,
+            data,
             num_boost_round=800,
             folds=[(np.flatnonzero(~part), np.flatnonzero(part)) for part in parts],
             callbacks=[lightgbm.early_stopping(40, verbose=False)],
             return_cvbooster=True,
         )
-        losses = found[f"valid {common['objective']}-mean"]
-        trials.append(Trial(losses[-1], len(losses), settings, found["cvbooster"].boosters))
+        losses, boosters = found[f"valid {common['objective']}-mean"], found["cvbooster"].boosters
+        return Trial(losses[-1], len(losses), settings, boosters, columns, data)
+
+    trials = []
+    for random, depth, share, leaf in TRIALS:
+        settings = common | {"extra_trees": random, "max_depth": depth, "num_leaves": 2**depth}
+        settings |= {"feature_fraction": share, "min_sum_hessian_in_leaf": leaf * curvature}
+        trials.append(tried(settings | {"lambda_l2": 2 * leaf * curvature}, everything, whole))
+    last = min(trials, key=lambda trial: trial.loss)
+    for count in (count for count in PRUNED if train.per_step and count < len(everything)):
+        gains = sum(booster.feature_importance("gain") for booster in last.folds)
+        columns = last.columns[np.argsort(-gains)[:count]]
+        data = lightgbm.Dataset(x[:, columns], y, weight=weights, params=common)
+        settings = last.settings | {"feature_fraction": min(20 / count, 1)}
+        both = [
+            tried(settings | {"extra_trees": random}, columns, data) for random in (True, False)
+        ]
+        trials.append(last := min(both, key=lambda trial: trial.loss))
     kept = sorted(trials, key=lambda trial: trial.loss)[: KEPT if len(y) <= FEW_ROWS else 1]
     # On all the stays, with steps a third as large, and a third more of them for the added stays.
     forests = [
-        lightgbm.train(trial.settings | {"learning_rate": 0.04}, whole, 4 * trial.rounds)
+        lightgbm.train(trial.settings | {"learning_rate": 0.04}, trial.data, 4 * trial.rounds)
         for trial in kept
     ]
 
     def raw(boosters: Sequence[lightgbm.Booster], table: np.ndarray) -> np.ndarray:
-        return np.mean([booster.predict(table, raw_score=True) for booster in boosters], axis=0)
+        pairs = zip(boosters, kept, strict=True)
+        return np.mean([b.predict(table[:, t.columns], raw_score=True) for b, t in pairs], axis=0)
 
     labels = train.label_rows[rows, 0]
     if not shares or np.array_equal(labels, y):

@@ -149,6 +149,7 @@ def test_operations_convolutions_and_layers_that_declare_their_step():
         x = layers.Reshape((-1, 2, 2))(RunningSum()(double(x)))
         x = layers.EinsumDense("btgu,guk->btgk", (None, 2, 3), bias_axes="gk")(x)
         x = ops.tanh(ops.sum(x, axis=-1)) * np.array([1, 2], "float32") + x[..., 0]
+        x = ops.take(x, [1, 0, 1], axis=-1)
         return [layers.Flatten()(layers.Conv1D(2, 1)(x)[:, -1]), x]
 
     assert_follows(functional(network), X)

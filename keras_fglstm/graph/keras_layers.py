@@ -120,7 +120,13 @@ def _operations() -> dict[type, Callable[[Node], Traits]]:
     functions: list[Callable] = [*_OF_ONE_TENSOR]
     functions += [lambda x, function=function: function(x, x) for function in _OF_TWO_TENSORS]
     table: dict[type, Callable] = dict.fromkeys(map(_operation, functions), _per_step)
+    taking = _operation(lambda x: ops.take(x, [0], axis=-1))
+    table[taking] = lambda node: _per_step(node, not any(map(is_symbolic, _indices(node))))
     return table | {_slicing(): lambda node: Traits(per_step=time_index(node) == slice(None))}
+
+
+def _indices(node: Node) -> list:
+    return tree.flatten((node.args, node.kwargs))[1:]
 
 
 def _operation(function: Callable) -> type:

@@ -24,17 +24,18 @@ from keras_fglstm.models.continuing import optimizer_like
 from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, adapted_like
 from keras_fglstm.models.prediction import run
 from keras_fglstm.models.targets import Target
-from keras_fglstm.models.trees import FOLDS, Rows, Trees, by_output, fit_trees
+from keras_fglstm.models.trees import FOLDS, Rows, by_output, fit_trees
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.trends import Trends
 
-VOTES = 1.5  # of the new member, for each of the networks
+VOTES = {False: 1.5, True: 3}  # of the new member for each network, by `Target.per_step`
 MEMORIES = 6  # of `Trends`, in a stay of the median length
 FEWEST_PATIENTS, MOST_OUTPUTS = 200, 32  # outside these, the networks stay alone
 MOST_CELLS = 50_000_000  # of the trees' table. A larger one is sampled
 LESSONS, LESSONS_A_ROW = 150_000, 20  # a smaller table is filled up with made-up rows
 SWAPPED = 0.3  # the share of features that a made-up row takes from another
 BATCH, PASSES = 256, 4
+FEW_COLUMNS = 100  # up to which the new member gets a second layer, and twice the passes
 # The summaries whose differences the trees get too, since they cannot subtract. In `Summaries`,
 # last less first and recent mean less mean. In `Trends`, last less recent mean, and that less mean.
 DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
@@ -53,11 +54,18 @@ def with_trees(
     # The context's columns go together, as one more feature: they may be levels of one category.
     columns = np.arange(table.shape[-1])
     lessons = _lessons(rows.table, np.where(columns < own_columns, columns % features, -1), rng)
-    for layer in _taught(lessons, teacher):
+    logits, used = teacher.logits(lessons).astype("float32"), np.flatnonzero(teacher.gains)
+    if target.per_step and 0 < len(used) <= FEW_COLUMNS:  # which leaves time to learn them better
+        table = ops.take(table, used.tolist(), axis=-1)
+        layers = _taught(lessons[:, used], logits, teacher.gains[used], thorough=True)
+    else:
+        layers = _taught(lessons, logits, teacher.gains, thorough=False)
+    for layer in layers:
         table = layer(table)
 
     members = networks.get_layer(MEAN).input
-    logits = joined([members, *[table] * math.ceil(VOTES * members.shape[-1] / target.outputs)])
+    votes = math.ceil(VOTES[target.per_step] * members.shape[-1] / target.outputs)
+    logits = joined([members, *[table] * votes])
     output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
     optimizer = optimizer_like(networks.optimizer)
     optimizer.iterations.assign(1)  # by which `train` knows a model that it is to fine-tune
@@ -144,21 +152,24 @@ def _lessons(table: np.ndarray, feature_of: np.ndarray, rng: np.random.Generator
     return lessons
 
 
-def _taught(lessons: np.ndarray, teacher: Trees) -> list[keras.layers.Layer]:
-    """The layers of a dense network that gives the teacher's logits."""
-    logits, curves = teacher.logits(lessons).astype("float32"), Curves()
+def _taught(
+    lessons: np.ndarray, logits: np.ndarray, gains: np.ndarray, thorough: bool
+) -> list[keras.layers.Layer]:
+    """The layers of a dense network that gives the trees' logits."""
+    curves = Curves()
     curves.adapt(lessons[:10_000])
     centre = keras.initializers.Constant(logits.mean(axis=0).tolist())
     layers = [
         curves,
         # A column that the trees hardly use would only let the network learn its rows by heart.
-        ColumnScaling(np.sqrt(teacher.gains * len(teacher.gains)).tolist()),
+        ColumnScaling(np.sqrt(gains * len(gains)).tolist()),
         keras.layers.Dense(128, "silu", kernel_initializer=keras.initializers.VarianceScaling(0.3)),
+        *([keras.layers.Dense(64, "silu", kernel_initializer="lecun_normal")] if thorough else []),
         keras.layers.Dense(logits.shape[1], kernel_initializer="zeros", bias_initializer=centre),
     ]
     student = keras.Sequential([keras.Input(lessons.shape[1:]), *layers])
     batches = len(lessons) // BATCH
-    passes = max(PASSES, math.ceil(300 / batches))
+    passes = max(2 * PASSES if thorough else PASSES, math.ceil(300 / batches))
     rate = keras.optimizers.schedules.CosineDecay(5e-3, passes * batches)
     optimizer = keras.optimizers.AdamW(rate, weight_decay=0.05)
     # A step is so small that Keras's own work between two of them would double the time.

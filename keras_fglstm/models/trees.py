@@ -3,6 +3,10 @@
 Each output first gets a quick booster for each fold of the patients, which stops on that fold. That
 shows how many trees suit the task, and gives every row a prediction that never saw its patient.
 
+With labels at each step, the rows of a stay are so alike that weak columns mostly serve to tell
+patients apart. So the folds also try the strongest columns alone. With one row for each stay, that
+choice is mostly noise, and all columns stay.
+
 Related outcomes say in hindsight how ill a patient was, which a label of 0 or 1 hides. How they
 bear on the label is learned: a row's severity is the mean such prediction among rows with like
 outcomes. The trees are then fitted again, to a weighted mean of the label and the severity. An
@@ -30,6 +34,8 @@ DEPTH, BINS, COLUMNS = 5, 63, 0.25  # the last is the least share that a tree se
 LEAF, FEWEST_ROWS = 1 / 150, 30  # the least share of the rows in a leaf, and their least number
 RAREST = 0.2  # the share of the weight that a rare outcome is given
 SEVERITY = 0.75  # its share of what the trees learn, beside the label's
+PRUNED = (48, 16)  # the numbers of columns to try beside all, with labels at each step
+ALL = slice(None)
 COMMON: dict[str, Any] = {"verbosity": -1, "num_threads": 1, "force_col_wise": True}
 
 
@@ -78,8 +84,7 @@ def by_output(target: Target, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def fit_trees(rows: Rows, target: Target, seed: int) -> Trees:
     """Trees for all outputs, whose logits are `(rows, outputs)`."""
-    amounts = target.kind == "regression"
-    each = [_for_output(rows, output, amounts, seed) for output in range(target.outputs)]
+    each = [_for_output(rows, output, target, seed) for output in range(target.outputs)]
 
     def predict(table: np.ndarray) -> np.ndarray:
         logits = np.column_stack([trees.logits(table) for trees in each])
@@ -88,7 +93,8 @@ def fit_trees(rows: Rows, target: Target, seed: int) -> Trees:
     return Trees(predict, np.mean([trees.gains for trees in each], axis=0))
 
 
-def _for_output(rows: Rows, output: int, amounts: bool, seed: int) -> Trees:
+def _for_output(rows: Rows, output: int, target: Target, seed: int) -> Trees:
+    amounts, counts = target.kind == "regression", PRUNED if target.per_step else ()
     known = rows.weights[:, output] > 0
     table, related, folds = (
         (part if known.all() else part[known]) for part in (rows.table, rows.related, rows.folds)
@@ -100,19 +106,54 @@ def _for_output(rows: Rows, output: int, amounts: bool, seed: int) -> Trees:
         return Trees(lambda table: np.full(len(table), logit), np.zeros(table.shape[1]))
     weights = weights / weights.mean()
     boosting = _Boosting(table, y, weights, amounts)
-    held_out, rounds = boosting.cross_validate(folds, seed)
-    if not related.size or not np.ptp(severity := _severity(y, related, weights, held_out)):
-        return boosting.fit(rounds, seed)
+    tried = boosting.cross_validate(folds, seed)
+    if not related.size or not np.ptp(severity := _severity(y, related, weights, tried.logits)):
+        return _pruned(boosting, tried, counts, folds, seed)[0]
     if amounts:
         severity = y.mean() + (severity - severity.mean()) / severity.std() * y.std()
     else:
         risk = expit(severity)
         severity = (risk - risk.min()) / np.ptp(risk)
     boosting = _Boosting(table, (1 - SEVERITY) * y + SEVERITY * severity, weights, amounts)
-    held_out, rounds = boosting.cross_validate(folds, seed)
-    predict, gains = boosting.fit(rounds, seed)
-    line = (Ridge() if amounts else LogisticRegression()).fit(held_out[:, None], y, weights)
+    tried = boosting.cross_validate(folds, seed)
+    (predict, gains), tried = _pruned(boosting, tried, counts, folds, seed)
+    line = (Ridge() if amounts else LogisticRegression()).fit(tried.logits[:, None], y, weights)
     return Trees(lambda table: line.coef_.item() * predict(table) + line.intercept_.item(), gains)
+
+
+def _pruned(
+    boosting: _Boosting, whole: _Validated, counts: Iterable[int], folds: np.ndarray, seed: int
+) -> tuple[Trees, _Validated]:
+    """The trees on all columns, or on one of `counts` of them: whichever predicts best."""
+    width = boosting.table.shape[1]
+    trials = {width: (last := whole)}
+    for count in (count for count in counts if count < width):
+        # Each fold goes by its own gains, so that its held-out rows have no say.
+        chosen = [_strongest(gains, count) for gains in last.gains]
+        trials[count] = last = boosting.cross_validate(folds, seed, chosen)
+    count = min(trials, key=lambda count: trials[count].loss)
+    best = trials[count]
+    return boosting.on(_strongest(best.gains.sum(axis=0), count)).fit(best.rounds, seed), best
+
+
+def _strongest(gains: np.ndarray, count: int) -> np.ndarray:
+    return np.sort(np.argsort(-gains, kind="stable")[:count])
+
+
+class _Validated(NamedTuple):
+    """What cross-validation found.
+
+    Attributes:
+        logits: Each row's, from trees that did not see it.
+        loss: Theirs.
+        rounds: The mean number of those trees.
+        gains: `(folds, columns)`: what the splits on each column gained.
+    """
+
+    logits: np.ndarray
+    loss: float
+    rounds: float
+    gains: np.ndarray
 
 
 class _Boosting:
@@ -124,14 +165,21 @@ class _Boosting:
     """
 
     def __init__(
-        self, table: np.ndarray, y: np.ndarray, weights: np.ndarray, amounts: bool
+        self,
+        table: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        amounts: bool,
+        columns: np.ndarray | slice = ALL,
     ) -> None:
+        self.table, self.y, self.weights, self.amounts = table, y, weights, amounts
+        self.columns, table = columns, table[:, columns]
         # A rare outcome is weighted up, and the logits are moved back afterwards.
         share = np.average(y, weights=weights)
         boost = 1 if amounts else np.clip(share, RAREST, 1 - RAREST) / share
         rest = 1 if amounts else (1 - boost * share) / (1 - share)
         factors = boost * y + rest * (1 - y)
-        self.table, self.shift, mean = table, np.log(rest / boost), float(boost * share)
+        self.shift, mean = np.log(rest / boost), float(boost * share)
         least = max(len(y) * LEAF, FEWEST_ROWS) * (1 if amounts else mean * (1 - mean))
         self.settings = COMMON | {
             "objective": "l2" if amounts else "cross_entropy",
@@ -151,23 +199,33 @@ class _Boosting:
             table, boost * y / factors, weight=weights * factors, params=self.settings
         ).construct()
 
-    def cross_validate(self, folds: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
-        """Each row's logit from trees that did not see it, and the mean number of those trees."""
-        held_out = np.zeros(len(folds))
+    def on(self, columns: np.ndarray) -> _Boosting:
+        """The same rows, of which the trees may read only these columns."""
+        if len(columns) == self.table.shape[1]:
+            return self
+        return _Boosting(self.table, self.y, self.weights, self.amounts, columns)
 
-        def grow(fold: int) -> int:
-            held = folds == fold
+    def cross_validate(
+        self, folds: np.ndarray, seed: int, columns: list[np.ndarray] | None = None
+    ) -> _Validated:
+        """Grow a quick booster for each fold, on its `columns`, until it stops gaining there."""
+        logits, gains = np.zeros(len(folds)), np.zeros((FOLDS, self.table.shape[1]))
+
+        def grow(fold: int) -> tuple[int, float]:
+            held, own = folds == fold, self.on(columns[fold]) if columns else self
             booster = lightgbm.train(
-                self.settings | {"learning_rate": QUICK_RATE, "seed": seed + fold},
-                self._rows(~held),
+                own.settings | {"learning_rate": QUICK_RATE, "seed": seed + fold},
+                own._rows(~held),
                 num_boost_round=MOST_ROUNDS,
-                valid_sets=[self._rows(held)],
+                valid_sets=[own._rows(held)],
                 callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
             )
-            held_out[held] = self._logits(booster, self.table[held])
-            return booster.best_iteration
+            logits[held] = own._logits(booster, self.table[held])
+            gains[fold, own.columns] = booster.feature_importance("gain")
+            return booster.best_iteration, booster.best_score["valid_0"][own.settings["objective"]]
 
-        return held_out, float(np.mean(_side_by_side(grow, range(FOLDS))))
+        rounds, loss = np.mean(_side_by_side(grow, range(FOLDS)), axis=0)
+        return _Validated(logits, float(loss), float(rounds), gains)
 
     def fit(self, quick_rounds: float, seed: int) -> Trees:
         """Two boosters on all rows, which go further than the quick ones, in smaller steps."""
@@ -181,14 +239,15 @@ class _Boosting:
             return np.mean(_side_by_side(lambda b: self._logits(b, table), boosters), axis=0)
 
         boosters = _side_by_side(grow, range(2))
-        gains = np.sum([booster.feature_importance("gain") for booster in boosters], axis=0)
+        gains = np.zeros(self.table.shape[1])
+        gains[self.columns] = sum(booster.feature_importance("gain") for booster in boosters)
         return Trees(predict, gains / (gains.sum() or 1))
 
     def _rows(self, chosen: np.ndarray) -> lightgbm.Dataset:
         return self.whole.subset(np.flatnonzero(chosen).tolist())
 
     def _logits(self, booster: lightgbm.Booster, table: np.ndarray) -> np.ndarray:
-        return booster.predict(table, raw_score=True, num_threads=1) + self.shift
+        return booster.predict(table[:, self.columns], raw_score=True, num_threads=1) + self.shift
 
 
 def _side_by_side(function: Callable, items: Iterable) -> list:

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 import keras_fglstm as fg
 from keras_fglstm import evaluation, explain, models
 from keras_fglstm.data import Cohort, label_time_to_event, profile, simulate
+from keras_fglstm.export import export
 from keras_fglstm.models.feeding import AllEpochs
 
 array = ops.convert_to_numpy
@@ -74,6 +75,12 @@ def test_the_risk_moves_in_empty_hours_and_streams_saves_and_is_explained(tmp_pa
     found = explain.attribute(model, [x[1:2], static[1:2]], steps=200, midpoint=True)
     assert_allclose(found.prediction, risk[1, -1], atol=1e-6)
     assert abs(found.error) < 0.02 * abs(found.prediction - found.baseline) + 1e-5
+
+
+def test_the_model_that_reads_few_columns_exports(tmp_path):
+    assert "Take" in [type(operation).__name__ for operation in trained().operations]
+    for name in ("model.onnx", "model.tflite"):
+        assert export(trained(), tmp_path / name, TEST[:4]) < 1e-4
 
 
 @pytest.mark.backends

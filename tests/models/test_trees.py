@@ -72,10 +72,24 @@ def test_the_imitation_follows_the_trees_and_ignores_the_columns_that_they_do():
     trees = fit_trees(rows, Target(), seed=0)
     assert trees.gains[:2].sum() > 0.7
     lessons = distilling._lessons(x[:600], np.arange(31), rng)
-    student = keras.Sequential(distilling._taught(lessons, trees))
+    student = keras.Sequential(
+        distilling._taught(lessons, np.float32(trees.logits(lessons)), trees.gains, False)
+    )
     logits = student.predict(x[600:], verbose=0)
     assert np.corrcoef(logits.T, trees.logits(x[600:]).T)[0, 1] > 0.95
     assert not student.layers[1].scale[-1]
+
+
+@pytest.mark.parametrize(("causes", "fewest", "most"), [(2, 2, 16), (100, 49, 100)])
+def test_at_each_step_weak_columns_go_and_useful_ones_stay(causes, fewest, most):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 100)).astype("float32")
+    y = x[:, :causes].sum(axis=1, keepdims=True) / causes**0.5 + 0.3 * rng.normal(size=(4000, 1))
+    rows = Rows(x, y, np.ones_like(y), np.zeros((4000, 0)), np.arange(4000) % 4)
+    trees = fit_trees(rows, Target("regression", per_step=True), seed=0)
+    assert fewest <= np.count_nonzero(trees.gains) <= most
+    assert trees.gains[:causes].sum() > 0.9
+    assert np.corrcoef(trees.logits(x).T, y.T)[0, 1] > 0.8
 
 
 def test_amounts_are_scaled_by_column_whatever_the_format_of_images():
