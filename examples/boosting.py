@@ -110,7 +110,9 @@ def tuned_trees(
         settings |= {"feature_fraction": share, "min_sum_hessian_in_leaf": leaf * curvature}
         trials.append(tried(settings | {"lambda_l2": 2 * leaf * curvature}, everything, whole))
     last = min(trials, key=lambda trial: trial.loss)
-    for count in (count for count in PRUNED if train.per_step and count < len(everything)):
+    # Where the aim is an alarm's gain, and no label, fewer columns lose utility.
+    prunes = train.per_step and shares
+    for count in (count for count in PRUNED if prunes and count < len(everything)):
         gains = sum(booster.feature_importance("gain") for booster in last.folds)
         columns = last.columns[np.argsort(-gains)[:count]]
         data = lightgbm.Dataset(x[:, columns], y, weight=weights, params=common)

@@ -28,14 +28,14 @@ from keras_fglstm.models.trees import FOLDS, Rows, by_output, fit_trees
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.trends import Trends
 
-VOTES = {False: 1.5, True: 3}  # of the new member for each network, by `Target.per_step`
+VOTES = 1.5  # of the new member, for each of the networks
 MEMORIES = 6  # of `Trends`, in a stay of the median length
 FEWEST_PATIENTS, MOST_OUTPUTS = 200, 32  # outside these, the networks stay alone
 MOST_CELLS = 50_000_000  # of the trees' table. A larger one is sampled
 LESSONS, LESSONS_A_ROW = 150_000, 20  # a smaller table is filled up with made-up rows
 SWAPPED = 0.3  # the share of features that a made-up row takes from another
 BATCH, PASSES = 256, 4
-FEW_COLUMNS = 100  # up to which the new member gets a second layer, and twice the passes
+FEW_COLUMNS = 100  # up to which the new member gets a second layer, and twice the passes and votes
 # The summaries whose differences the trees get too, since they cannot subtract. In `Summaries`,
 # last less first and recent mean less mean. In `Trends`, last less recent mean, and that less mean.
 DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
@@ -56,16 +56,15 @@ def with_trees(
     lessons = _lessons(rows.table, np.where(columns < own_columns, columns % features, -1), rng)
     logits, used = teacher.logits(lessons).astype("float32"), np.flatnonzero(teacher.gains)
     if target.per_step and 0 < len(used) <= FEW_COLUMNS:  # which leaves time to learn them better
-        table = ops.take(table, used.tolist(), axis=-1)
+        table, votes = ops.take(table, used.tolist(), axis=-1), 2 * VOTES
         layers = _taught(lessons[:, used], logits, teacher.gains[used], thorough=True)
     else:
-        layers = _taught(lessons, logits, teacher.gains, thorough=False)
+        layers, votes = _taught(lessons, logits, teacher.gains, thorough=False), VOTES
     for layer in layers:
         table = layer(table)
 
     members = networks.get_layer(MEAN).input
-    votes = math.ceil(VOTES[target.per_step] * members.shape[-1] / target.outputs)
-    logits = joined([members, *[table] * votes])
+    logits = joined([members, *[table] * math.ceil(votes * members.shape[-1] / target.outputs)])
     output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
     optimizer = optimizer_like(networks.optimizer)
     optimizer.iterations.assign(1)  # by which `train` knows a model that it is to fine-tune

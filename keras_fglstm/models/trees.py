@@ -35,6 +35,7 @@ LEAF, FEWEST_ROWS = 1 / 150, 30  # the least share of the rows in a leaf, and th
 RAREST = 0.2  # the share of the weight that a rare outcome is given
 SEVERITY = 0.75  # its share of what the trees learn, beside the label's
 PRUNED = (48, 16)  # the numbers of columns to try beside all, with labels at each step
+CLEAR_GAIN = 0.025  # the share by which fewer columns must lower the loss. Less may be luck
 ALL = slice(None)
 COMMON: dict[str, Any] = {"verbosity": -1, "num_threads": 1, "force_col_wise": True}
 
@@ -124,7 +125,7 @@ def _for_output(rows: Rows, output: int, target: Target, seed: int) -> Trees:
 def _pruned(
     boosting: _Boosting, whole: _Validated, counts: Iterable[int], folds: np.ndarray, seed: int
 ) -> tuple[Trees, _Validated]:
-    """The trees on all columns, or on one of `counts` of them: whichever predicts best."""
+    """The trees on all columns, or on one of `counts` of them if that is clearly better."""
     width = boosting.table.shape[1]
     trials = {width: (last := whole)}
     for count in (count for count in counts if count < width):
@@ -132,6 +133,8 @@ def _pruned(
         chosen = [_strongest(gains, count) for gains in last.gains]
         trials[count] = last = boosting.cross_validate(folds, seed, chosen)
     count = min(trials, key=lambda count: trials[count].loss)
+    if trials[count].loss > (1 - CLEAR_GAIN) * whole.loss:
+        count = width
     best = trials[count]
     return boosting.on(_strongest(best.gains.sum(axis=0), count)).fit(best.rounds, seed), best
 
