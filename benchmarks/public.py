@@ -111,8 +111,8 @@ def early_warning(size, folder):
         lambda: data.load_events(events, window_minutes=60, horizon_hours=None),
     )
     yield "label_event", lambda: data.label_event(whole, onset, 12)
-    followed = np.full(len(whole), 48.0)
-    yield "label_time_to_event", lambda: data.label_time_to_event(whole, onset, followed)
+    timed = partial(data.label_time_to_event, whole, onset, np.full(len(x), 48.0), per_step=True)
+    yield "label_time_to_event", timed
     trends, clock = fg.Trends(6), fg.Clock(size[1])
     yield "Trends.adapt", lambda: trends.adapt(whole)
     yield "Trends, 64 stays", lambda: trends(x[:64])
@@ -131,12 +131,8 @@ def early_warning(size, folder):
     rules["threshold"] = choose()
     yield "evaluate_alarms", lambda: evaluation.evaluate_alarms(onset, risk, patients, **rules)
     yield "evaluate at each step", lambda: evaluation.evaluate(whole.y, risk, patients)
-    survival = data.label_time_to_event(whole, onset, followed).y
-    by_horizon = np.random.default_rng(0).random((len(whole), 1))
-    yield (
-        "evaluate, survival",
-        lambda: evaluation.evaluate(survival, by_horizon, target="survival", horizons=[12]),
-    )
+    times, options = timed().y, {"target": "survival", "horizons": [12]}
+    yield "evaluate, survival at each step", lambda: evaluation.evaluate(times, risk, **options)
 
 
 def proposals(size, folder):
@@ -145,6 +141,7 @@ def proposals(size, folder):
     for name in "abcde":
         space.Float(name, 0, 1)
     scored = [(dict(zip("abcde", row, strict=True)), row[0]) for row in rng.random((size[1], 5))]
+    scored.append((space.values, 0.0))  # or the defaults would come next
     yield "propose", lambda: tuning.propose(space, scored)
 
 
