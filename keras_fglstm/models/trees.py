@@ -184,7 +184,7 @@ class _Boosting:
         factors = boost * y + rest * (1 - y)
         self.shift, mean = np.log(rest / boost), float(boost * share)
         least = max(len(y) * LEAF, FEWEST_ROWS) * (1 if amounts else mean * (1 - mean))
-        self.settings = COMMON | {
+        self.settings: dict[str, Any] = COMMON | {
             "objective": "l2" if amounts else "cross_entropy",
             "extra_trees": True,
             "max_depth": DEPTH,
