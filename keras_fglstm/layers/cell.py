@@ -17,7 +17,6 @@ from keras_fglstm.layers.gaps import close_gaps, reopen_gaps
 from keras_fglstm.layers.noise import Noise, threshold, zoned_at_random, zoned_on_average
 from keras_fglstm.loop.arithmetic import select
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.keeping import Keep
 from keras_fglstm.loop.portable import Job, scan
 
 
@@ -134,7 +133,7 @@ class Cell(keras.layers.Layer):
         return tuple(ops.cast(ops.convert_to_tensor(w), self.compute_dtype) for w in weights)
 
     def equations(self) -> Callable:
-        """A hashable `f(weights, inputs, h to feed back, states, keep)` for the new states."""
+        """A hashable `f(weights, inputs, h to feed back, states)` that gives the new states."""
         raise NotImplementedError
 
     def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:
@@ -148,6 +147,15 @@ class Cell(keras.layers.Layer):
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         """Undo `split` for one state, giving `(..., units, batch)`."""
         raise NotImplementedError
+
+    def suits_kernel(self, inputs: Inputs) -> bool:
+        """Whether a kernel has these activations and this dtype, and several steps repay it."""
+        return (
+            inputs.x.shape[1] != 1
+            and self.activation is keras.activations.tanh
+            and self.recurrent_activation is keras.activations.sigmoid
+            and self.compute_dtype == "float32"
+        )
 
     def run_sequences(
         self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
@@ -247,16 +255,16 @@ def _stays(job: Job, part: slice) -> Job:
 class _Regularized:
     """A step of the portable loop with recurrent dropout and zoneout, which may be skipped."""
 
-    equations: Callable[[tuple, tuple, Tensor, tuple, Keep], tuple]
+    equations: Callable[[tuple, tuple, Tensor, tuple], tuple]
     hidden_states: int
     zoneout: float
     has_feedback: bool
     has_draws: bool
     skips: bool
 
-    def __call__(self, now: Job, keep: Keep) -> tuple:
+    def __call__(self, now: Job) -> tuple:
         fed_back = now.states[0] * now.constants[0] if self.has_feedback else now.states[0]
-        new = list(self.equations(now.weights, now.inputs, fed_back, now.states, keep))
+        new = list(self.equations(now.weights, now.inputs, fed_back, now.states))
         for i, old in enumerate(now.states[: self.hidden_states]):
             if self.has_draws:
                 draws = now.constants[-1], now.step_constants[0][i]

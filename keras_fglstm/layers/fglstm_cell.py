@@ -17,7 +17,6 @@ from keras_fglstm.layers.groups import Groups, group_ids
 from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.loop.host import HostCall
-from keras_fglstm.loop.keeping import Keep
 from keras_fglstm.loop.portable import Job
 
 # A group with more weights than this belongs to the backend's own matrix products.
@@ -32,12 +31,12 @@ class _Equations:
     squash: Callable
 
     def __call__(
-        self, weights: arithmetic.Matrix, inputs: tuple, h: Tensor, states: tuple, keep: Keep
+        self, weights: tuple, inputs: tuple, h: Tensor, states: tuple
     ) -> tuple:
         # x: (groups, columns, batch). h and c: (groups, units, batch). The ones carry the bias.
         (x,) = inputs
         sums = arithmetic.product(weights, ops.concatenate([h, x, ops.ones_like(x[:, :1])], axis=1))
-        return lstm_step(ops.split(keep(sums), 4, axis=1), states[1], self.gate, self.squash)
+        return lstm_step(ops.split(sums, 4, axis=1), states[1], self.gate, self.squash)
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -169,14 +168,7 @@ class FGLSTMCell(Cell):
         portable = functools.partial(super().run_sequences, record=record, training=training)
         k, p = self.units_per_group, self.number_of_groups
         columns = max(kernel.shape[0] for kernel in self.kernels)
-        if (
-            unroll
-            or inputs.x.shape[1] == 1
-            or 4 * k * (k + columns + 1) > WIDEST_FUSED
-            or self.activation is not keras.activations.tanh
-            or self.recurrent_activation is not keras.activations.sigmoid
-            or self.compute_dtype != "float32"
-        ):
+        if unroll or 4 * k * (k + columns + 1) > WIDEST_FUSED or not self.suits_kernel(inputs):
             return portable(inputs, unroll=unroll)
 
         def in_kernels_layout(given: Inputs) -> list[Tensor]:

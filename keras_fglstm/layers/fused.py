@@ -34,6 +34,25 @@ class _Unit:
         return new
 
 
+def checked(
+    inputs: Inputs, width: int, weights: Sequence[tuple], states: Sequence[int], hidden_states: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The input and the mask, once all arrays are known to have these widths and shapes."""
+    x = read_only(inputs.x)
+    stays, length = (*x.shape, 0, 0)[:2]
+    mask = np.ones((stays, length), bool) if inputs.mask is None else inputs.mask
+    check_shapes(input=(x, (stays, length, width)), mask=(mask, (stays, length)))
+    for weight, shape in zip(inputs.weights, weights, strict=True):
+        check_shapes(weight=(weight, shape))
+    for state, size in zip(inputs.states, states, strict=True):
+        check_shapes(**{"initial state": (state, (stays, size))})
+    shapes = (stays, width), (stays, states[0]), (stays, states[0]), (length, hidden_states)
+    for drawn, shape in zip(inputs.noise, shapes, strict=True):
+        if drawn is not None:
+            check_shapes(noise=(drawn, shape))
+    return x, mask
+
+
 class Fused:
     """One cell's passes on NumPy arrays, which take the inputs of `Cell.run_sequences`.
 
@@ -92,20 +111,9 @@ class Fused:
         )
 
     def _prepared(self, inputs: Inputs) -> tuple[_Unit, Batch, Schedule]:
-        units, groups, x, noise = *self._layout[:2], read_only(inputs.x), inputs.noise
-        stays, length = (*x.shape, 0, 0)[:2]
-        mask = np.ones((stays, length), bool) if inputs.mask is None else inputs.mask
-        check_shapes(input=(x, (stays, length, self._width)), mask=(mask, (stays, length)))
-        for weight, shape in zip(inputs.weights, self._shapes, strict=True):
-            check_shapes(weight=(weight, shape))
-        for state in inputs.states:
-            check_shapes(**{"initial state": (state, (stays, units * groups))})
-        wide = (stays, units * groups)
-        for drawn, wanted in zip(
-            noise, ((stays, self._width), wide, wide, (length, 2)), strict=True
-        ):
-            if drawn is not None:
-                check_shapes(noise=(drawn, wanted))
+        units, groups, noise = *self._layout[:2], inputs.noise
+        x, mask = checked(inputs, self._width, self._shapes, (units * groups,) * 2, hidden_states=2)
+        stays = len(x)
 
         def by_unit(values: np.ndarray | None) -> np.ndarray:
             values = np.zeros(0, np.float32) if values is None else values.view(np.float32)

@@ -9,7 +9,8 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_fglstm.layers.cell import Inputs
-from keras_fglstm.layers.grud_cell import NONE_SUMMED, GRUDCell, fade, impute
+from keras_fglstm.layers.equations import fade, impute
+from keras_fglstm.layers.grud_cell import NONE_SUMMED, GRUDCell
 from keras_fglstm.layers.origin import CHANNELS, Origin
 from keras_fglstm.layers.recurrent import Recurrent, of_cell
 from keras_fglstm.loop.backend import Tensor
@@ -178,7 +179,7 @@ class GRUD(Recurrent):
         given = Inputs(self.cell.tensors(), tuple(self.get_initial_state(len(inputs))), inputs)
         _, (_, last) = self.cell.run_sequences(given, record=2)
         decay = fade(self.cell.input_decay * d + self.cell.input_decay_bias)
-        return ops.convert_to_numpy(impute(x, self.cell.known(m, axis=2), last, decay))
+        return ops.convert_to_numpy(impute(x, self.cell.known(m), last, decay))
 
     def decay_curves(self, deltas: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The learned decays after each of `deltas`, which run from 0 to 1 as the input's do.

@@ -1,5 +1,6 @@
 """GRU-D's equations and weights."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,48 +11,38 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm import _checks
-from keras_fglstm.layers.cell import Cell
+from keras_fglstm.layers.cell import Cell, Inputs
+from keras_fglstm.layers.equations import fade, gru_update, impute, remember
 from keras_fglstm.layers.recurrent import UNCHECKED
 from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.keeping import Keep
+from keras_fglstm.loop.host import HostCall
 from keras_fglstm.loop.portable import Job, scan
 
+WIDEST_FUSED = 1_000_000  # weights, beyond which the backend's own matrix products are faster
 PREPARED_STEPS = 24  # few enough to stay in cache
 NONE_SUMMED: dict[str, Any] = {"summed": ()}  # for a saved model that does not say
 
 
-def fade(z: Tensor) -> Tensor:
-    return ops.exp(-ops.relu(z))
-
-
-def impute(x: Tensor, m: Tensor, last: Tensor, decay: Tensor) -> Tensor:
-    return m * x + (1 - m) * decay * last  # standardized values decay to 0, the training centre
-
-
-def _remember(x: Tensor, m: Tensor, last: Tensor) -> Tensor:
-    return m * x + (1 - m) * last
-
-
 class _InputWeights(NamedTuple):
-    kernel: arithmetic.Matrix  # whose last column is the bias
+    kernel: tuple  # whose last column is the bias
     input_decay: Tensor
     input_decay_bias: Tensor
-    hidden_decay: arithmetic.Matrix
+    hidden_decay: tuple
     hidden_decay_bias: Tensor
 
 
 def _from_inputs(w: _InputWeights, x: Tensor, m: Tensor, d: Tensor, last: Tensor) -> tuple:
     """All of a step that does not depend on h: the inputs' share of the sums, and h's decay."""
     imputed = impute(x, m, last, fade(w.input_decay * d + w.input_decay_bias))
-    sums = arithmetic.product(w.kernel, imputed, ops.concatenate([m, ops.ones_like(m[:1])]))
+    sums = arithmetic.product(w.kernel, ops.concatenate([imputed, m, ops.ones_like(m[:1])]))
     x_zr, x_c = ops.split(sums, [2 * w.hidden_decay_bias.shape[0]])
     return x_zr, x_c, fade(arithmetic.product(w.hidden_decay, d) + w.hidden_decay_bias)
 
 
-def _remembering(now: Job, keep: Keep) -> tuple:
+def _remembering(now: Job) -> tuple:
     (x, m), (last,) = now.inputs, now.states
-    return (_remember(x, m, last),)
+    return (remember(x, m, last),)
 
 
 @dataclass(frozen=True)
@@ -62,21 +53,19 @@ class _Equations:
     squash: Callable
     prepared: bool
 
-    def __call__(
-        self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple, keep: Keep
-    ) -> tuple:
+    def __call__(self, weights: tuple, inputs: tuple, fed_back: Tensor, states: tuple) -> tuple:
         (on_inputs, u_zr, u_c), (h, last) = weights, states
         if self.prepared:
             last, x_zr, x_c, decay = inputs
         else:
             x, m, d = inputs
             x_zr, x_c, decay = _from_inputs(on_inputs, x, m, d, last)
-            last = _remember(x, m, last)
+            last = remember(x, m, last)
         decayed = decay * h
         fed_back = decayed if fed_back is h else decay * fed_back
-        z, r = ops.split(self.gate(keep(x_zr + arithmetic.product(u_zr, fed_back))), 2)
-        c = self.squash(keep(x_c + arithmetic.product(u_c, r * fed_back)))
-        return c + z * (decayed - c), last
+        z, r = ops.split(self.gate(x_zr + arithmetic.product(u_zr, fed_back)), 2)
+        c = self.squash(x_c + arithmetic.product(u_c, r * fed_back))
+        return gru_update(z, c, decayed), last
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -182,38 +171,69 @@ class GRUDCell(Cell):
         gate = arithmetic.fastest(self.recurrent_activation)
         return _Equations(gate, self.activation, prepared=not backend.compiles)
 
+    def run_sequences(
+        self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """As for any cell, but in the dense kernel where that can run and is faster."""
+        portable = functools.partial(super().run_sequences, record=record, training=training)
+        inputs, units, features = self._as_read(inputs), self.units, self.input_decay.shape[0]
+        too_wide = 3 * units * (units + 2 * features) > WIDEST_FUSED
+        if unroll or record > 1 or too_wide or not self.suits_kernel(inputs):
+            return portable(inputs, unroll=unroll)
+
+        def shapes(given: Inputs) -> list[tuple]:
+            return [(given.x[0], units), (given.x[0], features), *[(*given.x[:2], units)] * record]
+
+        call = HostCall(
+            portable=lambda given: [tensor for part in portable(given) for tensor in part],
+            forward=lambda given: self._fused().forward(given, bool(record)),
+            backward=lambda given, d, wanted: self._fused().backward(given, d, wanted.x),
+            shapes=shapes,
+        )
+        h, last, *recorded = backend.run(call, inputs, training)
+        return [h, last], recorded
+
+    def _fused(self) -> Any:
+        from keras_fglstm.layers.fused_grud import fused_grud  # which imports Numba
+
+        return fused_grud(*self.state_size, self.zoneout)
+
+    def _as_read(self, inputs: Inputs) -> Inputs:
+        """The inputs with the indicators that the equations get."""
+        x, m, d = ops.split(ops.cast(inputs.x, self.compute_dtype), 3, axis=2)
+        if self.check_input:  # two channels of three features are as wide as three of two
+            wrong = ops.any(ops.abs(m * m - m) > 0, axis=2)
+            wrong = wrong if inputs.mask is None else ops.logical_and(wrong, inputs.mask)
+            m = m + ops.cast(ops.where(ops.any(wrong), float("nan"), 0.0), m.dtype)
+        m, scale = self.known(m), inputs.noise.input_scale
+        if scale is not None:
+            # Scaling an indicator would break the imputation, so a dropped feature is not measured.
+            m = m * ops.sign(ops.split(scale[:, None], 3, axis=2)[1])
+        noise = inputs.noise._replace(input_scale=None)
+        return inputs._replace(x=ops.concatenate([x, m, d], axis=2), noise=noise)
+
     def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:
         x, m, d = ops.split(whole.inputs[0], 3, axis=1)
-        if self.check_input:  # two channels of three features are as wide as three of two
-            no_indicators = ops.any(ops.abs(m * m - m) > 0)
-            m = m + ops.cast(ops.where(no_indicators, float("nan"), 0.0), m.dtype)
-        m = self.known(m, axis=1)
-        if input_scale is not None:
-            # Scaling an indicator would break the imputation, so a dropped feature is not measured.
-            m = m * ops.sign(ops.split(input_scale, 3)[1])
         w, u, b, w_x, b_x, w_h, b_h = whole.weights
-        w = arithmetic.with_transpose(ops.transpose(ops.concatenate([w, b[None]])), w_x.shape[0])
-        u_zr, u_c, w_h = (
+        w = ops.concatenate([w, b[None]])
+        w, u_zr, u_c, w_h = (
             arithmetic.with_transpose(ops.transpose(matrix))
-            for matrix in (*ops.split(u, [2 * self.units], axis=1), w_h)
+            for matrix in (w, *ops.split(u, [2 * self.units], axis=1), w_h)
         )
-        if backend.gains_by_halves(self.units, self.units, x.shape[-1]):
-            w, u_zr, u_c, w_h = map(arithmetic.in_halves, (w, u_zr, u_c, w_h))
         on_inputs = _InputWeights(w, w_x[:, None], b_x[:, None], w_h, b_h[:, None])
         job = whole._replace(weights=(on_inputs, u_zr, u_c), inputs=(x, m, d))
         return [job if backend.compiles else self._prepared(job)]
 
-    def known(self, indicators: Tensor, axis: int) -> Tensor:
+    def known(self, indicators: Tensor) -> Tensor:
         """The indicators, with 1 throughout for a summed feature: no event means an amount of 0."""
         if not self.summed:
             return indicators
-        if not {*self.summed} <= {*range(features := indicators.shape[axis])}:
+        if not {*self.summed} <= {*range(features := indicators.shape[-1])}:
             raise ValueError(
                 f"`summed` must hold positions of the {features} features. "
                 f"Received: summed={self.summed}"
             )
-        shape = [-1 if i == axis else 1 for i in range(3)]
-        summed = ops.cast(np.isin(range(features), self.summed).reshape(shape), indicators.dtype)
+        summed = ops.cast(np.isin(range(features), self.summed), indicators.dtype)
         return indicators + summed * (1 - indicators)
 
     def _prepared(self, job: Job) -> Job:

@@ -9,7 +9,6 @@ from keras import ops
 
 from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.loop.host import HostCall
-from keras_fglstm.loop.keeping import Keep
 from keras_fglstm.loop.portable import Job, scan
 
 LARGEST = 3.4e38  # finite in float32. LiteRT has no operation for isinf
@@ -143,5 +142,5 @@ def spoiled_from(x: Tensor) -> Tensor:
 class _Step:
     equations: Recurrence
 
-    def __call__(self, now: Job, keep: Keep) -> tuple:
+    def __call__(self, now: Job) -> tuple:
         return self.equations.step(now.inputs[0], now.step_constants, now.states)

@@ -11,11 +11,6 @@ from keras import ops
 from keras_fglstm.loop.host import HostCall, Tensor
 
 
-def piled(parts: Sequence[Tensor]) -> Tensor:
-    """Matrices, one below another."""
-    return ops.concatenate(list(parts), axis=-2) if parts[1:] else parts[0]
-
-
 class Backend:
     """The answers of a backend that runs each operation as Python reaches it.
 
@@ -35,10 +30,6 @@ class Backend:
         """The outputs of `call`: from its kernel where that can run, and else from `portable`."""
         return call.portable(inputs)
 
-    def matmul(self, left: Tensor, parts: Sequence[Tensor]) -> Tensor:
-        """`arithmetic.product` for a Python loop, which would feel the checks of `ops.matmul`."""
-        return left @ piled(parts)
-
     def may_be_exported(self, training: bool = False) -> bool:
         """Whether a converter may yet read this trace. None reads XLA calls or custom gradients."""
         return False
@@ -46,10 +37,6 @@ class Backend:
     def lanes(self) -> int:
         """How many independent loops run at once."""
         return 1
-
-    def gains_by_halves(self, rows: int, inner: int, columns: Any) -> bool:
-        """Whether a product of this size is faster as `arithmetic.in_halves`."""
-        return False
 
     def compiled(self, function: Callable, xla: bool = True) -> Callable:
         """Compile `function(settings, *tensors)` once for each hashable `settings` and shape.

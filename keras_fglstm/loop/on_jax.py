@@ -22,8 +22,6 @@ from keras import ops
 from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
 from keras_fglstm.loop.interface import Backend
 
-LARGE_PRODUCT = 1_000_000  # multiplications, from which a second thread repays its waking
-
 
 class Jax(Backend):
     compiles = True
@@ -63,11 +61,6 @@ class Jax(Backend):
         function = jax.custom_vjp(forward)
         function.defvjp(remember, backward, symbolic_zeros=True)
         return function(*tensors)
-
-    def gains_by_halves(self, rows: int, inner: int, columns: Any) -> bool:
-        # XLA shares a product among threads by its columns, and a batch of stays has too few.
-        is_large = isinstance(columns, int) and rows * inner * columns > LARGE_PRODUCT
-        return is_large and jax.default_backend() == "cpu"
 
     def compiled(self, function: Callable, xla: bool = True) -> Callable:
         return jax.jit(function, static_argnums=0)

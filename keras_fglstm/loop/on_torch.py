@@ -10,9 +10,7 @@ import torch
 from keras import ops
 
 from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
-from keras_fglstm.loop.interface import Backend, piled
-
-LARGE_PRODUCT = 10_000_000  # multiplications, from which oneDNN repays its start
+from keras_fglstm.loop.interface import Backend
 
 
 class Torch(Backend):
@@ -24,9 +22,6 @@ class Torch(Backend):
         if not all(map(_is_plain, tensors)) or (differentiated and not call.backward):
             return call.portable(inputs)
         return _Kernel.apply(FlatCall(call, inputs), *tensors)
-
-    def matmul(self, left: Tensor, parts: Sequence[Tensor]) -> Tensor:
-        return _matmul(left, *parts)
 
     def restored(self, variable: keras.Variable) -> np.ndarray:
         return ops.convert_to_numpy(variable)  # load_state_dict copies into the tensor
@@ -41,33 +36,6 @@ def _is_plain(x: Tensor) -> bool:
         and not torch._C._functorch.is_legacy_batchedtensor(x)
         and torch.autograd.forward_ad.unpack_dual(x).tangent is None
     )
-
-
-def _matmul(left: Tensor, *parts: Tensor) -> Tensor:
-    """PyTorch's own product goes to MKL, which on AMD's processors is half as fast as oneDNN."""
-    large = (
-        left.ndim == parts[0].ndim == 2
-        and not torch.compiler.is_compiling()
-        and left.numel() * parts[0].shape[1] > LARGE_PRODUCT
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and all(x.dtype == torch.float32 and _is_plain(x) for x in (left, *parts))
-    )
-    return _LargeProduct.apply(left, *parts) if large else left @ piled(parts)
-
-
-class _LargeProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, left: Tensor, *parts: Tensor) -> Tensor:
-        context.save_for_backward(left, *parts)
-        # The public way, through `to_mkldnn`, loses a third of the gain to copies.
-        return torch.ops.mkldnn._linear_pointwise(left, piled(parts).T, None, "none", [], "")
-
-    @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple:
-        (left, *parts), (left_wanted, *wanted) = context.saved_tensors, context.needs_input_grad
-        pairs = zip(left.T.split([len(part) for part in parts]), wanted, strict=True)
-        back = (_matmul(rows, upstream) if want else None for rows, want in pairs)
-        return _matmul(upstream, piled(parts).T) if left_wanted else None, *back
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list:

@@ -2,8 +2,7 @@
 
 The forward pass keeps only the state at the start of each block of steps. The backward pass runs
 each block again and differentiates it while it is still in cache. So memory stays small, and the
-number of steps can depend on the data. Where products are large and their sums are few, it keeps
-those too.
+number of steps can depend on the data.
 """
 
 import functools
@@ -17,10 +16,8 @@ from keras import ops, tree
 
 from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.keeping import Keep, forget, noting, replaying
 
 EAGER_VALUES = 30_000_000  # states over all steps, above which PyTorch recomputes to save memory
-FEW_VALUES = 5_000_000  # likewise, up to which a compiled loop may keep the sums
 
 
 class Job(NamedTuple):
@@ -44,7 +41,7 @@ class Job(NamedTuple):
 
 
 # Takes a job cut down to one step, and returns the new states. Equal steps share compiled code.
-Step = Callable[[Job, Keep], tuple]
+Step = Callable[[Job], tuple]
 
 
 class _Plan(NamedTuple):
@@ -52,7 +49,6 @@ class _Plan(NamedTuple):
     record: int
     block: int = 1
     keep: bool = False
-    with_sums: bool = False
 
 
 def scan(
@@ -84,7 +80,7 @@ def scan(
         sum(math.prod(w.shape) for job in jobs for w in tree.flatten(job.weights))
         > backend.many_weights
     ):
-        plan = plan._replace(block=2, with_sums=_has_few_values(jobs))
+        plan = plan._replace(block=2)
     steps, size = ops.shape(first)[0], _capacity(first, plan.block)
     padded = not (isinstance(size, int) and size == steps)
     results = backend.with_gradient(
@@ -94,12 +90,6 @@ def scan(
         bool(training),
     )
     return tuple((states, tuple(r[:steps] for r in recorded)) for states, recorded in results)
-
-
-def _has_few_values(jobs: Sequence[Job]) -> bool:
-    shapes = [(job.inputs[0].shape[0], *job.states[0].shape) for job in jobs]
-    known = all(isinstance(size, int) for shape in shapes for size in shape)
-    return known and sum(map(math.prod, shapes)) <= FEW_VALUES
 
 
 def _capacity(sequence: Tensor, multiple: int) -> Tensor:
@@ -131,12 +121,12 @@ def _pad(job: Job, steps: Tensor, size: Tensor) -> Job:
     return _along(pad, job)._replace(ends=job.ends or (ops.cast(steps, "int32"),))
 
 
-def _advance(plan: _Plan, job: Job, start: Tensor, keep: Keep = forget) -> tuple[tuple, tuple]:
+def _advance(plan: _Plan, job: Job, start: Tensor) -> tuple[tuple, tuple]:
     """Take all of a job's steps, of which the first is step number `start`."""
     states, history, count = job.states, [], job.inputs[0].shape[0]
     rows = _along(lambda x: iter(x if isinstance(x, list) else ops.unstack(x, count)), job)
     for t in range(count):
-        new = plan.step(_along(next, rows)._replace(states=states), keep)
+        new = plan.step(_along(next, rows)._replace(states=states))
         if job.ends:
             ends = job.ends * (len(states) // len(job.ends))
             triples = zip(ends, new, states, strict=True)
@@ -195,23 +185,15 @@ def _read(tensors: tuple, index: Tensor) -> tuple:
 def _forward(plan: _Plan, job: Job) -> tuple[tuple, tuple]:
     job, blocks, trips = _in_blocks(plan, job)
 
-    def run(i: Tensor, states: tuple) -> tuple[tuple, tuple, tuple]:
-        """A block's final states, its recorded ones, and what its gradient needs."""
-        sums: list[Tensor] = []
-        block = _along(lambda x: backend.read(x, i), job)._replace(states=states)
-        new, history = _advance(plan, block, i * plan.block, noting(sums))
-        return new, history, (*states, *sums)
-
     def body(i: Tensor, states: tuple, recorded: tuple, kept: tuple) -> tuple:
-        new, history, needed = run(i, states)
-        return i + 1, new, _write(recorded, i, history), _write(kept, i, needed)
+        block = _along(lambda x: backend.read(x, i), job)._replace(states=states)
+        new, history = _advance(plan, block, i * plan.block)
+        return i + 1, new, _write(recorded, i, history), _write(kept, i, states)
 
     recorded = tuple(
         backend.new_buffer(blocks, ops.stack([s] * plan.block)) for s in job.states[: plan.record]
     )
-    # Only the shapes of this run are read, so XLA drops it.
-    needed = run(0, job.states)[2] if plan.keep and plan.with_sums else job.states
-    kept = tuple(backend.new_buffer(blocks, x) for x in needed if plan.keep)
+    kept = tuple(backend.new_buffer(blocks, s) for s in job.states if plan.keep)
     _, states, recorded, kept = ops.while_loop(
         lambda i, *_: i < trips, body, (0, job.states, recorded, kept)
     )
@@ -225,15 +207,15 @@ def _backward(plan: _Plan, job: Job, kept: tuple, upstream: tuple) -> tuple:
     def body(i: Tensor, d_weights: tuple, d_states: tuple, d_inputs: tuple) -> tuple:
         block = _along(lambda x: backend.read(x, i), job)
         d_outputs = d_states + _read(d_recorded, i)
-        before, sums = _read(kept[: len(d_states)], i), _read(kept[len(d_states) :], i)
 
         def weighted(weights: tuple, states: tuple, inputs: tuple) -> Tensor:
             varied = block._replace(weights=weights, states=states, inputs=inputs)
-            keep = replaying(sums) if sums else forget
-            states, history = _advance(plan, varied, i * plan.block, keep)
+            states, history = _advance(plan, varied, i * plan.block)
             return sum(ops.sum(y * d) for y, d in zip(states + history, d_outputs, strict=True))
 
-        more, d_states, d_block = ops.grad(weighted, (0, 1, 2))(job.weights, before, block.inputs)
+        more, d_states, d_block = ops.grad(weighted, (0, 1, 2))(
+            job.weights, _read(kept, i), block.inputs
+        )
         total = tree.map_structure(ops.add, d_weights, more)
         return i - 1, total, d_states, _write(d_inputs, i, d_block)
 

@@ -43,7 +43,7 @@ def numpy_grud(weights, inputs):
     return np.stack(outputs, 1), np.stack(seen, 1)
 
 
-@pytest.mark.parametrize(("units", "stays"), [(3, 4), (183, 33)])
+@pytest.mark.parametrize(("units", "stays"), [(3, 4), (140, 33)])
 def test_outputs_and_imputed_values_equal_a_numpy_loop(units, stays):
     x = grouped(stays)
     layer = randomized(GRUD(units, return_sequences=True), x)
@@ -52,7 +52,7 @@ def test_outputs_and_imputed_values_equal_a_numpy_loop(units, stays):
     np.testing.assert_allclose(layer.imputed(x), seen, atol=1e-5)
 
 
-@pytest.mark.parametrize(("units", "stays"), [(3, 4), (183, 33)])
+@pytest.mark.parametrize(("units", "stays"), [(3, 4), (140, 33)])
 def test_gradients_equal_the_numpy_loops_slopes(units, stays):
     x = grouped(stays)
     layer = randomized(GRUD(units), x)
@@ -116,22 +116,3 @@ def test_dropout_hides_measurements():
 def test_a_width_without_time_differences_is_refused():
     with pytest.raises(ValueError, match=r"width=4.*deltas=True"):
         GRUD(3)(np.ones((1, 2, 4)))
-
-
-@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only PyTorch has two products")
-def test_large_products_give_the_same_first_and_second_derivatives(monkeypatch):
-    import torch
-
-    from keras_fglstm.loop import on_torch
-
-    layer, x = GRUD(5), np.random.default_rng(0).random((4, 30, 9), "float32")
-    x[..., 3:6] = x[..., 3:6] < 0.5
-    x, results = ops.convert_to_tensor(x).requires_grad_(), []
-    for size in (np.inf, 0):
-        monkeypatch.setattr(on_torch, "LARGE_PRODUCT", size)
-        y = layer(x)
-        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
-        weights = [w.value for w in layer.trainable_weights]
-        results.append([y, slope, *torch.autograd.grad(slope.square().sum(), weights)])
-    for plain, large in zip(*results, strict=True):
-        np.testing.assert_allclose(*map(ops.convert_to_numpy, (large, plain)), 1e-4, 1e-5)

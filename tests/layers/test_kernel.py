@@ -1,4 +1,4 @@
-"""The fused kernel against the portable loop, and what it promises of threads and memory."""
+"""The kernels against the portable loop, and what they promise of threads and memory."""
 
 import contextlib
 import os
@@ -16,11 +16,11 @@ import pytest
 from keras import ops
 
 import keras_fglstm as fg
-from keras_fglstm import FGLSTM
+from keras_fglstm import FGLSTM, GRUD
 from keras_fglstm.data import Cohort, simulate
 from keras_fglstm.layers.cell import Inputs
 from keras_fglstm.loop.backend import backend
-from keras_fglstm.loop.kernel import cells, grouped
+from keras_fglstm.loop.kernel import cells, dense, grouped
 
 pytestmark = pytest.mark.backends
 array = ops.convert_to_numpy
@@ -62,6 +62,43 @@ def random_case(seed):
     return layer, x, list(rng.normal(size=(2, stays, layer.units)).astype("float32")), mask
 
 
+def random_grud(seed):
+    """Like `random_case`."""
+    keras.utils.set_random_seed(seed)
+    rng = np.random.default_rng(seed)
+    stays, steps = int(rng.choice([1, 5, 19, 140])), int(rng.integers(2, 40))
+    units, features = rng.integers(1, 60, 2).tolist()
+    options = {n: bool(rng.integers(2)) for n in ("return_sequences", "go_backwards", "use_bias")}
+    rates = {name: rng.choice([0, 0.3]) for name in ("dropout", "recurrent_dropout", "zoneout")}
+    layer = GRUD(units, return_state=True, summed=[0] * (seed % 2), seed=seed, **options, **rates)
+    x = rng.normal(size=(stays, steps, 3 * features)).astype("float32")
+    values, indicators, deltas = np.split(x, 3, axis=2)
+    values *= 1 + 300 * (rng.random(values.shape) < 0.02 * (seed % 2))
+    indicators[:], deltas[:] = indicators > 0.5, deltas.clip(0, 1)
+    mask = rng.random((stays, steps)) < rng.random((stays, 1)) + 0.2 if seed % 4 else None
+    if mask is not None:
+        mask[0] &= stays == 1
+        x[~mask] = rng.choice([np.nan, -9])
+    layer.build(x.shape)
+    return (
+        layer,
+        x,
+        [rng.normal(size=(stays, n)).astype("float32") for n in (units, features)],
+        mask,
+    )
+
+
+def random_states(layer, stays):
+    return [np.random.default_rng(0).random((stays, n), "float32") for n in layer.state_size]
+
+
+def for_kernel(layer, x):
+    """A layer's kernel, and inputs for it."""
+    layer.build(x.shape)
+    weights = tuple(map(array, layer.cell.tensors()))
+    return layer.cell._fused(), Inputs(weights, random_states(layer, len(x)), x)
+
+
 def outputs_and_gradients(layer, x, states, mask, training=True):
     fixed = [v.value for v in layer.non_trainable_variables]
 
@@ -86,11 +123,13 @@ def agree(found, wanted, share=1e-5):
 
 
 # XLA compiles the portable loop for each case, which takes seconds.
-@pytest.mark.parametrize("seed", range(6 if backend.compiles else 60))
-def test_both_loops_give_the_same_outputs_and_gradients(seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(4 if backend.compiles else 60))
+@pytest.mark.parametrize(("drawn", "kernel"), [(random_case, grouped), (random_grud, dense)])
+def test_both_loops_give_the_same_outputs_and_gradients(drawn, kernel, seed, monkeypatch):
     monkeypatch.setattr(grouped, "SEGMENT_BYTES", 30_000 if seed % 2 else 10**7)
-    case, training = random_case(seed), seed % 5 != 4
-    with on_kernel(name="backward"):
+    monkeypatch.setattr(dense, "KEPT_BYTES", 300_000 if seed % 3 else 10**7)
+    case, training = drawn(seed), seed % 5 != 3
+    with on_kernel(kernel, "backward"):
         found = outputs_and_gradients(*case, training)
     # A saturated gate's slope is its last bit, and a weight's gradient is that times the input.
     last_bit = np.finfo("float32").eps * np.nanmax(abs(case[1]), initial=0)
@@ -107,6 +146,16 @@ def test_nan_spoils_its_own_stay_and_group_in_both_loops():
     with portable():
         agree([found], [array(layer(x))])
     assert np.argwhere(np.isnan(found)).tolist() == [[3, t, u] for t in (2, 3, 4) for u in (1, 4)]
+
+
+def test_nan_spoils_its_own_stay_of_grud_in_both_loops():
+    x = np.ones((9, 5, 6), "float32")
+    x[3, 2, 1] = np.nan
+    layer = GRUD(2, return_sequences=True)
+    found = array(layer(x))
+    with portable():
+        agree([found], [array(layer(x))])
+    assert np.argwhere(np.isnan(found)).tolist() == [[3, t, u] for t in (2, 3, 4) for u in (0, 1)]
 
 
 @pytest.mark.parametrize("loop", [contextlib.nullcontext, portable])
@@ -152,48 +201,46 @@ def test_preprocessing_is_the_same_in_both_loops(seed):
             np.testing.assert_allclose(found, array(layer(x)), atol=1e-5)
 
 
-def test_no_bit_depends_on_the_threads(monkeypatch):
-    rng = np.random.default_rng(0)
-    x, states = (
-        rng.normal(size=(70, 200, 6)).astype("float32"),
-        list(np.zeros((2, 70, 24), "float32")),
+@pytest.fixture(params=["FGLSTM", "GRUD"])
+def layer(request):
+    """One of 30 units, for inputs of width 3."""
+    return (
+        FGLSTM(30, 1, return_state=True)
+        if request.param == "FGLSTM"
+        else GRUD(30, return_state=True)
     )
-    layer, results = FGLSTM(8, 3, return_state=True), []
-    layer.build(x.shape)
+
+
+def test_no_bit_depends_on_the_threads(layer, monkeypatch):
+    x = np.random.default_rng(0).integers(2, size=(70, 200, 3)).astype("float32")
+    (kernel, given), results = for_kernel(layer, x), []
     for threads in ("1", "2", "5"):
         monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
-        results.append(outputs_and_gradients(layer, x, states, None))
+        results.append(outputs_and_gradients(layer, x, given.states, None))
     np.testing.assert_equal(results[1:], results[:1] * 2)
-    kernel, given = layer.cell._fused(), Inputs(tuple(map(array, layer.cell.tensors())), states, x)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda _: kernel.forward(given, False)[0], range(8)))
     np.testing.assert_equal(found, results[0][:1] * 8)
 
 
-def test_a_very_long_stay_needs_little_more_memory_than_its_input():
-    layer, x = FGLSTM(30, 1), np.ones((16, 20_000, 1), "float32")
-    layer.build(x.shape)
-    states = list(np.zeros((2, 16, 30), "float32"))
-    kernel, given = layer.cell._fused(), Inputs(tuple(map(array, layer.cell.tensors())), states, x)
-    kernel.backward(given._replace(x=x[:, :2]), states, False)
+def test_a_very_long_stay_needs_little_more_memory_than_its_input(layer, monkeypatch):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
+    kernel, given = for_kernel(layer, np.ones((16, 20_000, 3), "float32"))
+    kernel.backward(given._replace(x=given.x[:, :2]), given.states, False)
     tracemalloc.start()  # which sees Numba's memory too
-    kernel.backward(given, states, False)
+    kernel.backward(given, given.states, False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (
-        grouped.SEGMENT_BYTES / 2 < peak < 3 * grouped.SEGMENT_BYTES
-    )  # all steps would take 300 MB
+    assert 8e6 < peak < 30e6  # all steps would take over 150 MB
 
 
-def test_wrong_shapes_are_refused_before_the_kernel_starts():
-    layer, x = FGLSTM(2, 3), np.ones((4, 5, 6), "float32")
-    layer.build(x.shape)
-    given = Inputs(tuple(map(array, layer.cell.tensors())), list(np.zeros((2, 4, 6), "float32")), x)
-    wrong = {"x": x[..., :3], "mask": np.ones((4, 6), bool), "states": [x[:1, 0]] * 2}
-    for name, value in (wrong | {"weights": [w[:1] for w in given.weights]}).items():
+def test_wrong_shapes_are_refused_before_the_kernel_starts(layer):
+    kernel, given = for_kernel(layer, x := np.ones((4, 5, 3), "float32"))
+    wrong = {"x": x[..., :2], "mask": np.ones((4, 6), bool), "states": [x[:1, 0]] * 2}
+    for name, value in (wrong | {"weights": [w[:0] for w in given.weights]}).items():
         with pytest.raises(ValueError, match="must have the shape"):
-            layer.cell._fused().forward(given._replace(**{name: value}), False)
-    assert layer(x[:0]).shape == (0, 6)
+            kernel.forward(given._replace(**{name: value}), False)
+    assert layer(x[:0])[0].shape == (0, 30)
 
 
 @pytest.mark.skipif(backend.compiles, reason="one backend is enough, and PyTorch compiles nothing")

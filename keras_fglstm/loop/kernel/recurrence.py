@@ -89,7 +89,7 @@ def _product(tile: Tile, weights: np.ndarray, rows: int, at: int, inner: int) ->
             few = zeros(4)
             for i in range(inner):
                 column = load_several(weights, row * inner + i * ROWS_ALONE, 4)
-                few = add_outer(few, column, splat_several(source, at + i, 1))
+                few = add_outer(few, column, splat_several(source, at + i, 1, 1))
             store(target, row, few)
     else:
         for row in range(0, rows, ROWS):
@@ -163,7 +163,7 @@ def add_weight_gradient(tile: Tile, totals: np.ndarray, start: int, stop: int) -
             sums = load_several(totals, at, BLOCK)
             if tile.alone:
                 for now in range(start * stride, stop * stride, stride):
-                    inputs = splat_several(rows, now + column, COLUMNS)
+                    inputs = splat_several(rows, now + column, 1, COLUMNS)
                     sums = add_outer(sums, load_several(rows, now + gates, 4), inputs)
             else:
                 for now in range(start * stride, stop * stride, stride):

@@ -183,7 +183,7 @@ def write_input_gradient(
 
 
 @inlined
-def _shown(steps: np.ndarray, place: Place, lane: int, n: int, shape: tuple) -> range:
+def shown(steps: np.ndarray, place: Place, lane: int, n: int, shape: tuple) -> range:
     """Where in `(stays, steps, groups, units)` a stay's h after its step number `n` belongs.
 
     It shows that h until its next step. Its initial state has the number -1.
@@ -202,7 +202,7 @@ def write_outputs(
 ) -> None:
     flat = outputs.reshape(-1)
     for lane in range(len(place.stays)):
-        for at in _shown(steps, place, lane, n, outputs.shape):
+        for at in shown(steps, place, lane, n, outputs.shape):
             for unit in range(outputs.shape[3]):
                 flat[np.uint64(at + unit)] = h[np.uint64(unit * place.gap + lane)]
 
@@ -213,6 +213,6 @@ def add_output_gradient(
 ) -> None:
     flat = d_outputs.reshape(-1)
     for lane in range(len(place.stays)):
-        for at in _shown(steps, place, lane, n, d_outputs.shape):
+        for at in shown(steps, place, lane, n, d_outputs.shape):
             for unit in range(d_outputs.shape[3]):
                 d_h[np.uint64(unit * place.gap + lane)] += flat[np.uint64(at + unit)]

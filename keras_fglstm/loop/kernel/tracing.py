@@ -130,6 +130,9 @@ class Tape:
     def maximum(self, x: Traced, limit: float) -> Traced:
         return self.where(x < limit, limit, x)
 
+    def relu(self, x: Traced) -> Traced:
+        return self.where(self.compare("<=", x, 0), 0.0, x)  # with no slope at 0, as in Keras
+
     def abs(self, x: Traced) -> Traced:
         return self.where(x < 0, -x, x)
 

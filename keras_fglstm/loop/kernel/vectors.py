@@ -146,16 +146,16 @@ def splat(_: Any, number: Any) -> tuple:
 
 
 @intrinsic(prefer_literal=True)
-def splat_several(_: Any, array: Any, index: Any, count: Any) -> tuple:
-    """One vector for each of `count` numbers that lie one after another."""
+def splat_several(_: Any, array: Any, index: Any, stride: Any, count: Any) -> tuple:
+    """One vector for each of `count` numbers that lie `stride` apart."""
     result = types.UniTuple(vector, count.literal_value)
 
-    def emit(context: Any, builder: Any, data: Any, at: Any, _: Any) -> Any:
-        positions = (builder.add(at, at.type(i)) for i in range(len(result)))
+    def emit(context: Any, builder: Any, data: Any, at: Any, gap: Any, _: Any) -> Any:
+        positions = (builder.add(at, builder.mul(gap, at.type(i))) for i in range(len(result)))
         numbers = (builder.load(address(context, builder, array, data, i, 1)) for i in positions)
         return context.make_tuple(builder, result, [broadcast(builder, x) for x in numbers])
 
-    return _instruction(result, (array, types.intp, count), emit)
+    return _instruction(result, (array, types.intp, types.intp, count), emit)
 
 
 @intrinsic
