@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from keras import ops, tree
 
+from keras_fglstm.loop.starting import start_numba
+
 type Tensor = Any
 
 
@@ -51,6 +53,7 @@ class FlatCall:
         return tuple(self._call.portable(self._nested(tensors)))
 
     def forward(self, *arrays: Any) -> tuple:
+        start_numba()
         return tuple(self._call.forward(self._nested(arrays)))
 
     def shapes(self, tensors: Sequence[Tensor]) -> Sequence[tuple]:

@@ -21,6 +21,7 @@ from keras import ops
 
 from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
 from keras_fglstm.loop.interface import Backend
+from keras_fglstm.loop.starting import start_numba
 
 
 class Jax(Backend):
@@ -143,14 +144,8 @@ def _lowered(context: Any, *operands: Any, kernel: Callable, portable: Callable,
 @functools.cache
 def _loading(process: int) -> Future:
     """Start Numba while XLA compiles, which comes next and leaves Python idle."""
-
-    def load() -> None:
-        from keras_fglstm.loop.kernel.schedule import start_numba
-
-        start_numba()
-
     pool = ThreadPoolExecutor(1)
-    loading = pool.submit(load)
+    loading = pool.submit(start_numba)
     pool.shutdown(wait=False)
     return loading
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_fglstm.loop.kernel.running import compiled, read_only
-from keras_fglstm.loop.threads import thread_count
 
 
 class Schedule(NamedTuple):
@@ -33,12 +32,6 @@ def schedule(x: np.ndarray, mask: np.ndarray, indicators: np.ndarray) -> Schedul
     rows = int(indicators.max()) + 1 if len(indicators) else 1
     steps, starts, counts = _steps_taken(x, read_only(mask, bool), indicators, rows)
     return Schedule(steps, starts, counts, np.argsort(-counts, axis=1, kind="stable"))
-
-
-def start_numba() -> None:
-    """Do what the first call of any kernel would have to wait for."""
-    schedule(read_only(np.zeros((0, 0, 0))), np.zeros((0, 0), bool), np.zeros(0, np.int64))
-    thread_count()
 
 
 @compiled
