@@ -12,6 +12,11 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 gc.set_threshold(50_000)
 
 
+def pytest_collection_modifyitems(items):
+    """The quick files come last, so that no worker waits long for another at the end."""
+    items.sort(key=lambda item: item.path.parent.name in ("data", "evaluation"))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def old_objects_set_aside():
     gc.collect()

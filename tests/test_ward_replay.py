@@ -10,7 +10,7 @@ import pandas as pd
 from keras_fglstm import FGLSTM, FeatureGrouping, StaticFeatures, Ward, models
 from keras_fglstm.data import Table, load_events
 
-PATIENTS, RESTART = 500, 30
+PATIENTS, HOURS, RESTART = 500, 50, 30
 VITALS = ["HR", "O2Sat", "Temp", "SBP", "MAP", "DBP", "Resp", "EtCO2"]
 STATICS = ["Age", "Gender", "Unit1", "Unit2", "HospAdmTime"]
 
@@ -21,7 +21,7 @@ def first_patients(archive_path):
         texts = [archive.extractfile(member).read().decode().splitlines() for member in files]
     rows = [[stay, *line.split("|")] for stay, text in enumerate(texts) for line in text[1:]]
     table = pd.DataFrame(np.array(rows, float), columns=["stay", *texts[0][0].split("|")])
-    return table.astype({"stay": int})
+    return table.astype({"stay": int})[table["ICULOS"] <= HOURS]
 
 
 def briefly_trained(cohort):

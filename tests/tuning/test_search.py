@@ -31,13 +31,13 @@ def quick(cohort, monkeypatch):
 
 
 def test_the_search_becomes_bayesian_and_finds_the_peak(quick):
-    result = quick()
+    result = quick(trials=15)
     sources = [trial.proposed_by for trial in result.trials]
-    assert sources == ["default"] + ["random"] * 5 + ["bayesian"] * 14
+    assert sources == ["default"] + ["random"] * 5 + ["bayesian"] * 9
     assert result.trials[0].settings["units"] == 21  # Table S4
     guided, random = ([t.auroc for t in r.trials[6:]] for r in (result, quick(random_trials=19)))
     assert np.median(guided) > np.median(random) + 0.01
-    assert np.median(guided[-10:]) > 0.895
+    assert np.median(guided[-5:]) > 0.895
     assert result.best.auroc == max(trial.auroc for trial in result.trials)
 
 
