@@ -12,6 +12,7 @@ theme:
       scheme: slate
       toggle: {icon: material/weather-sunny, name: Use the light theme}
 extra_css: [styles/extra.css]
+extra_javascript: [styles/tables.js]
 plugins:
   - search
   - mkdocstrings:

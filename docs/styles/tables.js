@@ -1,0 +1,8 @@
+// Mark the tables that a phone cannot show side by side, and give each cell its column's name.
+addEventListener("load", () => {
+  for (const table of document.querySelectorAll(".md-typeset table:not([class])")) {
+    const names = [...table.querySelectorAll("th")].map((heading) => heading.textContent);
+    for (const cell of table.querySelectorAll("td")) cell.dataset.name = names[cell.cellIndex];
+    table.toggleAttribute("data-wide", table.offsetWidth > table.closest("article").offsetWidth);
+  }
+});
