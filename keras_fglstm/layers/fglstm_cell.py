@@ -30,9 +30,7 @@ class _Equations:
     gate: Callable
     squash: Callable
 
-    def __call__(
-        self, weights: tuple, inputs: tuple, h: Tensor, states: tuple
-    ) -> tuple:
+    def __call__(self, weights: tuple, inputs: tuple, h: Tensor, states: tuple) -> tuple:
         # x: (groups, columns, batch). h and c: (groups, units, batch). The ones carry the bias.
         (x,) = inputs
         sums = arithmetic.product(weights, ops.concatenate([h, x, ops.ones_like(x[:, :1])], axis=1))

@@ -5,6 +5,7 @@ learned the trees' logits keeps that gain, and unlike trees it is smooth, so it 
 fine-tunes and has attributions like any other member.
 """
 
+import functools
 import math
 
 import keras
@@ -19,12 +20,13 @@ from keras_fglstm.layers.curves import Curves
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.scaling import ColumnScaling
 from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.models.boosting import FOLDS
 from keras_fglstm.models.building import compiled, joined
 from keras_fglstm.models.continuing import optimizer_like
 from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, adapted_like
 from keras_fglstm.models.prediction import run
 from keras_fglstm.models.targets import Target
-from keras_fglstm.models.trees import FOLDS, Rows, by_output, fit_trees
+from keras_fglstm.models.trees import Rows, by_output, fit_trees
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.trends import Trends
 
@@ -39,6 +41,7 @@ FEW_COLUMNS = 100  # up to which the new member gets a second layer, and twice t
 # The summaries whose differences the trees get too, since they cannot subtract. In `Summaries`,
 # last less first and recent mean less mean. In `Trends`, last less recent mean, and that less mean.
 DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
+AMOUNTS = (*range(7), 9, 10)  # the `Summaries` that are no counts, and then those differences
 
 
 def with_trees(
@@ -50,20 +53,21 @@ def with_trees(
     rng, features = np.random.default_rng(seed), train.shape[2]
     table, own_columns = _table(networks, train)
     rows = _sample(keras.Model(networks.input, table), train, weights, target, rng)
-    teacher = fit_trees(rows, target, seed)
+    seen = np.asarray if target.per_step else functools.partial(_with_gaps, features=features)
+    teacher = fit_trees(rows._replace(table=seen(rows.table)), target, seed)
     # The context's columns go together, as one more feature: they may be levels of one category.
     columns = np.arange(table.shape[-1])
     lessons = _lessons(rows.table, np.where(columns < own_columns, columns % features, -1), rng)
-    logits, used = teacher.logits(lessons).astype("float32"), np.flatnonzero(teacher.gains)
-    if target.per_step and 0 < len(used) <= FEW_COLUMNS:  # which leaves time to learn them better
-        table, votes = ops.take(table, used.tolist(), axis=-1), 2 * VOTES
-        layers = _taught(lessons[:, used], logits, teacher.gains[used], thorough=True)
-    else:
-        layers, votes = _taught(lessons, logits, teacher.gains, thorough=False), VOTES
-    for layer in layers:
+    answers, gains = teacher.logits(seen(lessons)).astype("float32"), teacher.gains
+    used = np.flatnonzero(gains)
+    thorough = target.per_step and 0 < len(used) <= FEW_COLUMNS  # few leave time to learn better
+    if thorough:
+        table = ops.take(table, used.tolist(), axis=-1)
+        lessons, gains = lessons[:, used], gains[used]
+    for layer in _taught(lessons, answers, gains, thorough):
         table = layer(table)
 
-    members = networks.get_layer(MEAN).input
+    members, votes = networks.get_layer(MEAN).input, 2 * VOTES if thorough else VOTES
     logits = joined([members, *[table] * math.ceil(votes * members.shape[-1] / target.outputs)])
     output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
     optimizer = optimizer_like(networks.optimizer)
@@ -95,6 +99,19 @@ def _table(networks: keras.Model, train: Cohort) -> tuple[Tensor, int]:
         measuring = [ops.sum(summary(count), axis=-1, keepdims=True) for count in (5, 6)]
         context = [time, *measuring, *(static + 0 * time for static in statics)]
     return joined([*own, *context]), sum(x.shape[-1] for x in own)
+
+
+def _with_gaps(table: np.ndarray, features: int) -> np.ndarray:
+    """A table for each stay, with NaN again for the amounts of a feature that was not measured.
+
+    They had been filled with 0. A split may now send such stays to either side.
+    """
+    table = table.copy()
+    amounts = [table[:, i * features : (i + 1) * features] for i in AMOUNTS]
+    unmeasured = np.logical_and.reduce([amount == 0 for amount in amounts])
+    for amount in amounts:
+        amount[unmeasured] = np.nan
+    return table
 
 
 def _sample(

@@ -80,6 +80,16 @@ def test_the_imitation_follows_the_trees_and_ignores_the_columns_that_they_do():
     assert not student.layers[1].scale[-1]
 
 
+def test_the_trees_see_the_amounts_of_a_feature_that_was_not_measured_as_missing():
+    x = np.float32(np.random.default_rng(0).normal(size=(40, 5, 3)))
+    x[:10, :, 1], x[10:20, 1:, 2] = np.nan, np.nan
+    networks = models.recommended(cohort := Cohort(x, y=np.arange(40) % 2), pairs=1, units=1)
+    table = keras.Model(networks.input, distilling._table(networks, cohort)[0])(x).numpy()
+    wanted = np.zeros((40, 11, 3), bool)
+    wanted[:10, :, 1], wanted[:, 7:9] = True, False  # its two counts are known
+    assert_array_equal(np.isnan(distilling._with_gaps(table, 3)), wanted.reshape(40, -1))
+
+
 @pytest.mark.parametrize(("causes", "fewest", "most"), [(2, 2, 16), (100, 49, 100)])
 def test_at_each_step_weak_columns_go_and_useful_ones_stay(causes, fewest, most):
     rng = np.random.default_rng(0)
