@@ -3,6 +3,7 @@ addEventListener("load", () => {
   for (const table of document.querySelectorAll(".md-typeset table:not([class])")) {
     const names = [...table.querySelectorAll("th")].map((heading) => heading.textContent);
     for (const cell of table.querySelectorAll("td")) cell.dataset.name = names[cell.cellIndex];
-    table.toggleAttribute("data-wide", table.offsetWidth > table.closest("article").offsetWidth);
+    const overflows = table.offsetWidth > table.closest("article").offsetWidth;
+    table.toggleAttribute("data-wide", overflows || names.length > 2);
   }
 });

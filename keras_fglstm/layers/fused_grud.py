@@ -11,6 +11,7 @@ from keras_fglstm.layers.cell import Inputs
 from keras_fglstm.layers.equations import fade, gru_update, impute, remember
 from keras_fglstm.layers.fused import checked
 from keras_fglstm.loop.kernel import dense
+from keras_fglstm.loop.kernel.chunks import Batch
 from keras_fglstm.loop.kernel.products import in_panels, padded
 from keras_fglstm.loop.kernel.program import Each, Product, Program, plan_of
 from keras_fglstm.loop.kernel.running import check_shapes, read_only
@@ -115,7 +116,7 @@ class FusedGRUD:
             x=found.x.reshape(inputs.x.shape) if for_x else None,
         )
 
-    def _prepared(self, inputs: Inputs) -> tuple[dense.Batch, Schedule]:
+    def _prepared(self, inputs: Inputs) -> tuple[Batch, Schedule]:
         k, p, noise = self._units, self._features, inputs.noise
         shapes = [(2 * p, 3 * k), (k, 3 * k), (3 * k,), (p,), (p,), (p, k), (k,)]
         x, mask = checked(inputs, 3 * p, shapes, states=(k, p), hidden_states=1)
@@ -128,7 +129,7 @@ class FusedGRUD:
             self._zoneout * (not at_random),
         ]
         draws = np.zeros(length, np.int32) if noise.step_draws is None else noise.step_draws
-        batch = dense.Batch(
+        batch = Batch(
             x=x.reshape(stays, length, 3, p),
             states=self._joined(inputs.states, PROGRAM.states, stays),
             fixed=self._joined([*vectors, *regularizing], PROGRAM.fixed, stays),

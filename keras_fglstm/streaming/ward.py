@@ -1,12 +1,10 @@
 """Raw events in, risks out."""
 
-import gc
 import math
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from numbers import Real
 from os import PathLike
 from typing import Any
@@ -15,6 +13,7 @@ import keras
 import numpy as np
 from keras import tree
 
+from keras_fglstm._collector import collector_paused
 from keras_fglstm._files import Format
 from keras_fglstm.data.arguments import check_type
 from keras_fglstm.data.matching import Matcher
@@ -198,7 +197,7 @@ class Ward:
                 training range in nearly all of at least three patients, as with a wrong unit.
         """
         time = Time.of(now)
-        with self._lock, _collector_paused():
+        with self._lock, collector_paused():
             elapsed = {id: time.since(bed.admitted) for id, bed in self._beds.items()}
             found = {id: self._question(id, span) for id, span in elapsed.items() if span >= 0}
             asked = {id: question for id, question in found.items() if question}
@@ -332,22 +331,6 @@ class Ward:
             f"A patient has a risk from admission until {end}. Received: now={now}, at which "
             f"there is none for {len(ids):,} such as {ids[:5]}. Check the time, or discharge them."
         )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Keep the garbage collector out of a call that makes thousands of short-lived objects.
-
-    They would pass for long-lived ones, and bring on a full collection, which visits all of a
-    backend's objects and takes longer than the call itself.
-    """
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def _schema_of(model: keras.Model, plan: Plan) -> Schema:

@@ -12,42 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keras_fglstm.loop.kernel import chunks
+from keras_fglstm.loop.kernel.chunks import STEPS, Batch, steps_of
 from keras_fglstm.loop.kernel.products import PANEL, ROWS, add_product, padded
 from keras_fglstm.loop.kernel.program import Plan, Program, apply
 from keras_fglstm.loop.kernel.running import as_argument, compiled, inlined, part, share_out
 from keras_fglstm.loop.kernel.schedule import Schedule
-from keras_fglstm.loop.kernel.tiles import Place, place_of, shown
+from keras_fglstm.loop.kernel.tiles import Place, place_of
 from keras_fglstm.loop.kernel.vectors import (
     LANES,
-    clear,
     room,
     set_float_mode,
-    splat,
-    store,
     take_next,
 )
 
-STEPS = 8  # of a chunk
 KEPT_BYTES = 16_000_000  # a thread's memory for chunks
 MOST_ITEMS = 16
-
-
-class Batch(NamedTuple):
-    """A call's inputs.
-
-    Attributes:
-        x: `(stays, steps, channels, features)`.
-        states: `(stays, width)`, laid out as in a row.
-        fixed: Likewise.
-        step_draws: Zoneout's integer for each step that a stay takes, in float32's clothes.
-        matrices: Those of the products, one after another, from `in_panels`.
-    """
-
-    x: np.ndarray
-    states: np.ndarray
-    fixed: np.ndarray
-    step_draws: np.ndarray
-    matrices: np.ndarray
 
 
 class Gradients(NamedTuple):
@@ -68,7 +48,7 @@ def forward(
     outputs = np.empty((stays * sequences, length, 1, plan.units), np.float32)
     arguments = as_argument(program), plan, batch, schedule, states, outputs
     share_out(_forward, arguments, *_work(batch, schedule))
-    return states, outputs.reshape(-1, length, plan.units)
+    return states, outputs.reshape(len(outputs), length, plan.units)
 
 
 def backward(
@@ -89,8 +69,8 @@ def backward(
         fixed=np.empty_like(batch.fixed),
         matrices=np.zeros((min(tiles, MOST_ITEMS), len(batch.matrices)), np.float32),
     )
-    chunks = -(-schedule.counts.max(initial=1) // STEPS)
-    kept = int(np.clip(KEPT_BYTES // (4 * (STEPS + 1) * 2 * ROWS * plan.stride), 1, chunks))
+    most = -(-schedule.counts.max(initial=1) // STEPS)
+    kept = int(np.clip(KEPT_BYTES // (4 * (STEPS + 1) * 2 * ROWS * plan.stride), 1, most))
     given = as_argument(program), plan, batch, schedule, transposed
     by_group = d_outputs.reshape(len(d_outputs), batch.x.shape[1], 1, plan.units)
     arguments = *given, kept, by_group, gradients
@@ -110,30 +90,6 @@ def _gap(stays: int) -> int:
     return ROWS if stays <= 4 * ROWS else 2 * ROWS
 
 
-@inlined
-def _copy(source: np.ndarray, at: int, target: np.ndarray, to: int, count: int) -> None:
-    for i in range(count):
-        target[np.uint64(to + i)] = source[np.uint64(at + i)]
-
-
-@part
-def _of_tile(values: np.ndarray, place: Place) -> np.ndarray:
-    """The tile's rows of `(stays, width)`, flat, and zeros in place of the stays that it lacks."""
-    width = values.shape[1]
-    rows = room(place.gap * width // LANES)
-    clear(rows)
-    for lane, stay in enumerate(place.stays):
-        _copy(values[stay], 0, rows, lane * width, width)
-    return rows
-
-
-@part
-def _to_batch(rows: np.ndarray, place: Place, values: np.ndarray) -> None:
-    """Undo `_of_tile`."""
-    for lane, stay in enumerate(place.stays):
-        _copy(rows, lane * values.shape[1], values[stay], 0, values.shape[1])
-
-
 @part
 def _advance(
     program: Any,
@@ -147,18 +103,8 @@ def _advance(
     after: np.ndarray,
 ) -> None:
     """Take the chunk that starts at the stays' step number `first`, from the states `before`."""
-    rows, gap, x, stride = arrays[0], place.gap, batch.x.reshape(-1), plan.stride
-    (_, length, channels, features), count = batch.x.shape, min(place.counts[0] - first, STEPS)
-    clear(rows)
-    for lane, stay in enumerate(place.stays):
-        _copy(before, lane * plan.inputs, rows, lane * stride, plan.inputs)
-        for n in range(min(place.counts[lane] - first, count)):
-            row, step = (n * gap + lane) * stride, steps[place.starts[lane] + first + n]
-            for channel in range(channels):
-                at = ((stay * length + step) * channels + channel) * features
-                _copy(x, at, rows, row + _channel(plan, channel, channels), features)
-            store(rows, row + plan.numbers, (splat(1), splat(batch.step_draws[first + n])))
-
+    rows, gap, stride, count = arrays[0], place.gap, plan.stride, steps_of(place, first)
+    chunks.read(plan, batch, steps, place, first, before, rows)
     for turn in range(-1, count):
         numbers, low, high = _turn(plan, turn, count, gap)
         for number in numbers:
@@ -175,7 +121,7 @@ def _advance(
                     places = row * stride, (row + gap) * stride, row % gap * plan.fixed
                     apply(program, number, width, plan.starts, arrays, places)
     for lane in range(gap):
-        _copy(rows, (count * gap + lane) * stride, after, lane * plan.inputs, plan.inputs)
+        chunks.copy(rows, (count * gap + lane) * stride, after, lane * plan.inputs, plan.inputs)
 
 
 @part
@@ -183,14 +129,15 @@ def _retreat(
     program: Any,
     plan: Plan,
     transposed: np.ndarray,
-    gap: int,
-    count: int,
+    place: Place,
+    first: int,
     arrays: tuple,
     totals: np.ndarray,
     for_x: bool,
 ) -> None:
     """Take the gradient back through a chunk, and add that of the matrices to `totals`."""
     rows, slopes, stride, one = arrays[0], arrays[2], plan.stride, np.int64(1)
+    gap, count = place.gap, steps_of(place, first)
     for turn in range(count - 1, -2, -1):
         numbers, low, high = _turn(plan, turn, count, gap)
         for number in range(numbers.stop - 1, numbers.start - 1, -1):
@@ -224,11 +171,6 @@ def _turn(plan: Plan, turn: int, count: int, gap: int) -> tuple[range, int, int]
     return range(plan.ahead, len(plan.operations)), turn * gap, (turn + 1) * gap
 
 
-@inlined
-def _channel(plan: Plan, channel: int, channels: int) -> int:
-    return plan.inputs + channel * (plan.numbers - plan.inputs) // channels
-
-
 @compiled
 def _forward(
     counter: np.ndarray,
@@ -240,20 +182,19 @@ def _forward(
     outputs: np.ndarray,
 ) -> None:
     mode, gap, steps = set_float_mode(-1), _gap(len(batch.x)), schedule.steps
-    rows, flat = room((STEPS + 1) * gap * plan.stride // LANES), outputs.reshape(-1)
+    rows = room((STEPS + 1) * gap * plan.stride // LANES)
     for _ in range(len(batch.x)):
         number = take_next(counter)
         if number * gap >= len(batch.x):
             break
         place = place_of(schedule, np.int64(0), gap, number)
-        states, arrays = _of_tile(batch.states, place), (rows, _of_tile(batch.fixed, place))
+        states = chunks.of_tile(batch.states, place)
+        arrays = rows, chunks.of_tile(batch.fixed, place)
         for first in range(0, max(place.counts[0], 1), STEPS):
             _advance(program, plan, batch, steps, place, first, arrays, states, states)
-            for lane in range(len(place.stays) if len(outputs) else 0):
-                for n in range(1 if first else 0, STEPS + 1):
-                    for to in shown(steps, place, lane, first + n - 1, outputs.shape):
-                        _copy(rows, (n * gap + lane) * plan.stride, flat, to, plan.units)
-        _to_batch(states, place, last_states)
+            if len(outputs):
+                chunks.write_outputs(plan, steps, place, first, rows, outputs)
+        chunks.to_batch(states, place, last_states)
     set_float_mode(mode)
 
 
@@ -271,6 +212,7 @@ def _backward(
 ) -> None:
     mode, gap, steps = set_float_mode(-1), _gap(len(batch.x)), schedule.steps
     size, items = (STEPS + 1) * gap * plan.stride, len(gradients.matrices)
+    for_x = len(gradients.x) > 0
     memory, slopes = room(kept * size // LANES).reshape(kept, size), room(size // LANES)
     for _ in range(items):
         item = take_next(counter)
@@ -278,75 +220,23 @@ def _backward(
             break
         for number in range(item, -(-len(batch.x) // gap), items):
             place = place_of(schedule, np.int64(0), gap, number)
-            chunks = max(-(-place.counts[0] // STEPS), 1)
-            fixed, d_states = _of_tile(batch.fixed, place), _of_tile(gradients.states, place)
-            d_fixed, starts = (
-                room(len(fixed) // LANES),
-                np.empty((chunks + 1, len(d_states)), np.float32),
-            )
-            clear(d_fixed)
-            _copy(_of_tile(batch.states, place), 0, starts[0], 0, len(d_states))
+            count, totals = max(-(-place.counts[0] // STEPS), 1), gradients.matrices[item]
+            fixed = chunks.of_tile(batch.fixed, place)
+            d_states = chunks.of_tile(gradients.states, place)
+            d_fixed = np.zeros_like(fixed)
+            starts = np.empty((count + 1, len(d_states)), np.float32)
+            chunks.copy(chunks.of_tile(batch.states, place), 0, starts[0], 0, len(d_states))
             # All chunks go forward. Then they go back, and those that were not kept run again.
-            for turn in range(2 * chunks):
-                chunk = min(turn, 2 * chunks - 1 - turn)
-                first, rows = chunk * STEPS, memory[chunk % kept]
-                if turn < chunks or chunk < chunks - kept:
+            for turn in range(2 * count):
+                chunk = min(turn, 2 * count - 1 - turn)
+                first, arrays = chunk * STEPS, (memory[chunk % kept], fixed, slopes, d_fixed)
+                if turn < count or chunk < count - kept:
                     before, after = starts[chunk], starts[chunk + 1]
-                    _advance(
-                        program, plan, batch, steps, place, first, (rows, fixed), before, after
-                    )
-                if turn >= chunks:
-                    count = min(place.counts[0] - first, STEPS)
-                    _read_slopes(plan, steps, place, first, d_states, d_outputs, slopes)
-                    arrays, totals = (rows, fixed, slopes, d_fixed), gradients.matrices[item]
-                    _retreat(
-                        program, plan, transposed, gap, count, arrays, totals, len(gradients.x) > 0
-                    )
-                    _write_slopes(plan, steps, place, first, slopes, d_states, gradients.x)
-            _to_batch(d_states, place, gradients.states)
-            _to_batch(d_fixed, place, gradients.fixed)
+                    _advance(program, plan, batch, steps, place, first, arrays[:2], before, after)
+                if turn >= count:
+                    chunks.read_slopes(plan, steps, place, first, d_states, d_outputs, slopes)
+                    _retreat(program, plan, transposed, place, first, arrays, totals, for_x)
+                    chunks.write_slopes(plan, steps, place, first, slopes, d_states, gradients.x)
+            chunks.to_batch(d_states, place, gradients.states)
+            chunks.to_batch(d_fixed, place, gradients.fixed)
     set_float_mode(mode)
-
-
-@part
-def _read_slopes(
-    plan: Plan,
-    steps: np.ndarray,
-    place: Place,
-    first: int,
-    d_states: np.ndarray,
-    d_outputs: np.ndarray,
-    slopes: np.ndarray,
-) -> None:
-    """Start a chunk's gradients from those of its last states and of its outputs."""
-    count, flat = min(place.counts[0] - first, STEPS), d_outputs.reshape(-1)
-    clear(slopes)
-    for lane in range(len(place.stays)):
-        last = (count * place.gap + lane) * plan.stride
-        _copy(d_states, lane * plan.inputs, slopes, last, plan.inputs)
-        for n in range(1 if first else 0, count + 1 if len(d_outputs) else 0):
-            row = (n * place.gap + lane) * plan.stride
-            for at in shown(steps, place, lane, first + n - 1, d_outputs.shape):
-                for unit in range(plan.units):
-                    slopes[np.uint64(row + unit)] += flat[np.uint64(at + unit)]
-
-
-@part
-def _write_slopes(
-    plan: Plan,
-    steps: np.ndarray,
-    place: Place,
-    first: int,
-    slopes: np.ndarray,
-    d_states: np.ndarray,
-    d_x: np.ndarray,
-) -> None:
-    """Hand on the gradients of a chunk's first states and of its inputs."""
-    flat, (_, length, channels, features) = d_x.reshape(-1), d_x.shape
-    for lane, stay in enumerate(place.stays):
-        _copy(slopes, lane * plan.stride, d_states, lane * plan.inputs, plan.inputs)
-        for n in range(min(place.counts[lane] - first, STEPS) if len(d_x) else 0):
-            row, step = (n * place.gap + lane) * plan.stride, steps[place.starts[lane] + first + n]
-            for channel in range(channels):
-                to = ((stay * length + step) * channels + channel) * features
-                _copy(slopes, row + _channel(plan, channel, channels), flat, to, features)
