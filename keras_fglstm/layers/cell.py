@@ -4,6 +4,7 @@ Inside the loop the batch is the last axis, so that the small matrices of one st
 contiguous rows.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from keras_fglstm.layers.gaps import close_gaps, reopen_gaps
 from keras_fglstm.layers.noise import Noise, threshold, zoned_at_random, zoned_on_average
 from keras_fglstm.loop.arithmetic import select
 from keras_fglstm.loop.backend import Tensor, backend
+from keras_fglstm.loop.host import HostCall
 from keras_fglstm.loop.portable import Job, scan
 
 
@@ -148,20 +150,50 @@ class Cell(keras.layers.Layer):
         """Undo `split` for one state, giving `(..., units, batch)`."""
         raise NotImplementedError
 
-    def suits_kernel(self, inputs: Inputs) -> bool:
-        """Whether a kernel has these activations and this dtype, and several steps repay it."""
-        return (
-            inputs.x.shape[1] != 1
-            and self.activation is keras.activations.tanh
-            and self.recurrent_activation is keras.activations.sigmoid
-            and self.compute_dtype == "float32"
-        )
+    def is_narrow(self) -> bool:
+        """Whether a kernel is faster at this size than the backend's own matrix products."""
+        raise NotImplementedError
+
+    def fused(self) -> Any:
+        """The kernel, whose `forward` and `backward` take `Inputs` of NumPy arrays."""
+        raise NotImplementedError
 
     def run_sequences(
         self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """The final states, and the first `record` of them at each step, by the portable loop."""
-        x, mask, noise = ops.cast(inputs.x, self.compute_dtype), inputs.mask, inputs.noise
+        """The final states, and the first `record` of them at each step, by the faster loop."""
+        inputs = inputs._replace(x=ops.cast(inputs.x, self.compute_dtype))
+        portable = functools.partial(
+            self._portable, record=record, training=training, unroll=unroll
+        )
+        if unroll or record > 1 or inputs.x.shape[1] == 1 or not self._suits_kernel():
+            return portable(inputs)
+
+        def shapes(given: Inputs) -> list[tuple]:
+            final = [(given.x[0], size) for size in self.state_size]
+            return final + [(*given.x[:2], self.output_size)] * record
+
+        call = HostCall(
+            portable=lambda given: [tensor for part in portable(given) for tensor in part],
+            forward=lambda given: self.fused().forward(given, bool(record)),
+            backward=lambda given, d, wanted: self.fused().backward(given, d, wanted.x),
+            shapes=shapes,
+        )
+        found = list(backend.run(call, inputs, training))
+        return found[: len(self.state_size)], found[len(self.state_size) :]
+
+    def _suits_kernel(self) -> bool:
+        return (
+            self.activation is keras.activations.tanh
+            and self.recurrent_activation is keras.activations.sigmoid
+            and self.compute_dtype == "float32"
+            and self.is_narrow()
+        )
+
+    def _portable(
+        self, inputs: Inputs, record: int, training: bool, unroll: bool
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        x, mask, noise = inputs.x, inputs.mask, inputs.noise
         x, *ends = (ops.swapaxes(x, 0, 1),) if mask is None else close_gaps(x, mask)
         whole = Job(
             weights=inputs.weights,

@@ -1,6 +1,5 @@
 """The cell of the feature-grouped LSTM: its weights, and their way into both loops."""
 
-import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm import _checks
-from keras_fglstm.layers.cell import Cell, Inputs
+from keras_fglstm.layers.cell import Cell
 from keras_fglstm.layers.equations import lstm_step
 from keras_fglstm.layers.groups import Groups, group_ids
 from keras_fglstm.loop import arithmetic
-from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.host import HostCall
+from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.loop.portable import Job
 
 # A group with more weights than this belongs to the backend's own matrix products.
@@ -159,36 +157,11 @@ class FGLSTMCell(Cell):
         bias = ops.zeros((4 * self.units,)) if self.bias is None else self.bias
         return self.as_tensors(self.recurrent_kernel, bias, *self.kernels)
 
-    def run_sequences(
-        self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """As for any cell, but in the fused kernel where that can run and is faster."""
-        portable = functools.partial(super().run_sequences, record=record, training=training)
-        k, p = self.units_per_group, self.number_of_groups
-        columns = max(kernel.shape[0] for kernel in self.kernels)
-        if unroll or 4 * k * (k + columns + 1) > WIDEST_FUSED or not self.suits_kernel(inputs):
-            return portable(inputs, unroll=unroll)
+    def is_narrow(self) -> bool:
+        k, columns = self.units_per_group, max(kernel.shape[0] for kernel in self.kernels)
+        return 4 * k * (k + columns + 1) <= WIDEST_FUSED
 
-        def in_kernels_layout(given: Inputs) -> list[Tensor]:
-            final, recorded = portable(given)
-            return final + [_swap_last(h, k, p) for h in recorded]
-
-        def shapes(given: Inputs) -> list[tuple]:
-            return [(given.x[0], k * p)] * 2 + [(*given.x[:2], p, k)] * record
-
-        call = HostCall(
-            portable=in_kernels_layout,
-            forward=lambda given: self._fused().forward(given, bool(record)),
-            backward=lambda given, d, wanted: self._fused().backward(given, d, wanted.x),
-            shapes=shapes,
-        )
-        h, c, *recorded = backend.run(
-            call, inputs._replace(x=ops.cast(inputs.x, "float32")), training
-        )
-        stays, steps, _ = ops.shape(inputs.x)
-        return [h, c], [ops.reshape(ops.swapaxes(r, 2, 3), (stays, steps, k * p)) for r in recorded]
-
-    def _fused(self) -> Any:
+    def fused(self) -> Any:
         from keras_fglstm.layers.fused import fused  # Numba is imported only where it is used
 
         settings = self.units_per_group, len(self._columns), self.zoneout, self.skip_unmeasured
@@ -258,11 +231,6 @@ class FGLSTMCell(Cell):
 def _stacked(weight: Tensor, gates: int) -> Tensor:
     """`(inputs, gates * groups)` as `(groups, gates, inputs)`."""
     return ops.transpose(ops.reshape(weight, (weight.shape[0], gates, -1)), (2, 1, 0))
-
-
-def _swap_last(h: Tensor, units: int, groups: int) -> Tensor:
-    """`(stays, steps, units * groups)` as `(stays, steps, groups, units)`."""
-    return ops.swapaxes(ops.reshape(h, (*ops.shape(h)[:2], units, groups)), 2, 3)
 
 
 def _take(tensor: Tensor, order: np.ndarray, axis: int) -> Tensor:

@@ -89,14 +89,14 @@ class FusedGRUD:
         """h and the last values, and if `sequences`, h at each step."""
         batch, steps = self._prepared(inputs)
         states, outputs = dense.forward(PROGRAM, self._plan, batch, steps, sequences)
-        return [*self._cut(states, PROGRAM.states), *[outputs] * sequences]
+        return [*self._cut(states, PROGRAM.states), *outputs]
 
     def backward(self, inputs: Inputs, upstream: Sequence[np.ndarray], for_x: bool) -> Inputs:
         """The gradients of `inputs`, from those of what `forward` gives."""
         batch, steps = self._prepared(inputs)
-        d_outputs = read_only(upstream[2] if upstream[2:] else np.zeros((0, 0, 0)))
+        d_outputs = read_only(upstream[2][None] if upstream[2:] else np.zeros((0, 0, 0, 0)))
         if upstream[2:]:
-            check_shapes(gradient=(d_outputs, (*batch.x.shape[:2], self._units)))
+            check_shapes(gradient=(d_outputs, (1, *batch.x.shape[:2], self._units)))
         d_states = self._joined(upstream[:2], PROGRAM.states, len(batch.x))
         transposed = in_panels([matrix.T for matrix in _parts(inputs.weights)[0]])
         found = dense.backward(

@@ -1,6 +1,5 @@
 """GRU-D's equations and weights."""
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,6 @@ from keras_fglstm.layers.equations import fade, gru_update, impute, remember
 from keras_fglstm.layers.recurrent import UNCHECKED
 from keras_fglstm.loop import arithmetic
 from keras_fglstm.loop.backend import Tensor, backend
-from keras_fglstm.loop.host import HostCall
 from keras_fglstm.loop.portable import Job, scan
 
 WIDEST_FUSED = 1_000_000  # weights, beyond which the backend's own matrix products are faster
@@ -174,26 +172,12 @@ class GRUDCell(Cell):
     def run_sequences(
         self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """As for any cell, but in the dense kernel where that can run and is faster."""
-        portable = functools.partial(super().run_sequences, record=record, training=training)
-        inputs, units, features = self._as_read(inputs), self.units, self.input_decay.shape[0]
-        too_wide = 3 * units * (units + 2 * features) > WIDEST_FUSED
-        if unroll or record > 1 or too_wide or not self.suits_kernel(inputs):
-            return portable(inputs, unroll=unroll)
+        return super().run_sequences(self._as_read(inputs), record, training, unroll)
 
-        def shapes(given: Inputs) -> list[tuple]:
-            return [(given.x[0], units), (given.x[0], features), *[(*given.x[:2], units)] * record]
+    def is_narrow(self) -> bool:
+        return 3 * self.units * (self.units + self.kernel.shape[0]) <= WIDEST_FUSED
 
-        call = HostCall(
-            portable=lambda given: [tensor for part in portable(given) for tensor in part],
-            forward=lambda given: self._fused().forward(given, bool(record)),
-            backward=lambda given, d, wanted: self._fused().backward(given, d, wanted.x),
-            shapes=shapes,
-        )
-        h, last, *recorded = backend.run(call, inputs, training)
-        return [h, last], recorded
-
-    def _fused(self) -> Any:
+    def fused(self) -> Any:
         from keras_fglstm.layers.fused_grud import fused_grud  # which imports Numba
 
         return fused_grud(*self.state_size, self.zoneout)

@@ -96,7 +96,7 @@ def for_kernel(layer, x):
     """A layer's kernel, and inputs for it."""
     layer.build(x.shape)
     weights = tuple(map(array, layer.cell.tensors()))
-    return layer.cell._fused(), Inputs(weights, random_states(layer, len(x)), x)
+    return layer.cell.fused(), Inputs(weights, random_states(layer, len(x)), x)
 
 
 def outputs_and_gradients(layer, x, states, mask, training=True):

@@ -100,7 +100,7 @@ def write_outputs(
     for lane in range(len(place.stays)):
         for n in range(1 if first else 0, steps_of(place, first) + 1):
             for to in shown(steps, place, lane, first + n - 1, outputs.shape):
-                copy(rows, (n * place.gap + lane) * plan.stride, flat, to, plan.units)
+                copy(rows, (n * place.gap + lane) * plan.stride, flat, to * plan.units, plan.units)
 
 
 @part
@@ -123,7 +123,7 @@ def read_slopes(
             row = (n * place.gap + lane) * plan.stride
             for at in shown(steps, place, lane, first + n - 1, d_outputs.shape):
                 for unit in range(plan.units):
-                    slopes[np.uint64(row + unit)] += flat[np.uint64(at + unit)]
+                    slopes[np.uint64(row + unit)] += flat[np.uint64(at * plan.units + unit)]
 
 
 @part

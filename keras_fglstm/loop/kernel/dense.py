@@ -42,13 +42,13 @@ class Gradients(NamedTuple):
 def forward(
     program: Program, plan: Plan, batch: Batch, schedule: Schedule, sequences: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The last states, and if asked for, the output at each step."""
+    """The last states, and if asked for, the output at each step, as that of one group."""
     stays, length = batch.x.shape[:2]
     states = np.empty_like(batch.states)
-    outputs = np.empty((stays * sequences, length, 1, plan.units), np.float32)
+    outputs = np.empty((int(sequences), stays, length, plan.units), np.float32)
     arguments = as_argument(program), plan, batch, schedule, states, outputs
     share_out(_forward, arguments, *_work(batch, schedule))
-    return states, outputs.reshape(len(outputs), length, plan.units)
+    return states, outputs
 
 
 def backward(
@@ -72,8 +72,7 @@ def backward(
     most = -(-schedule.counts.max(initial=1) // STEPS)
     kept = int(np.clip(KEPT_BYTES // (4 * (STEPS + 1) * 2 * ROWS * plan.stride), 1, most))
     given = as_argument(program), plan, batch, schedule, transposed
-    by_group = d_outputs.reshape(len(d_outputs), batch.x.shape[1], 1, plan.units)
-    arguments = *given, kept, by_group, gradients
+    arguments = *given, kept, d_outputs, gradients
     share_out(_backward, arguments, len(gradients.matrices), 3 * cost)
     return gradients
 

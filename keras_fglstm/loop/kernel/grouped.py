@@ -49,10 +49,13 @@ FEWEST_ITEMS = 16  # few groups are divided by their tiles too, so that every th
 def forward(
     equations: Any, layout: Layout, batch: Batch, schedule: Schedule, sequences: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The last states, and if asked for, h at each step as `(stays, steps, groups, units)`."""
+    """The last states, and if asked for, h at each step as `(groups, stays, steps, units)`.
+
+    With the groups last, two threads would write to the same cache lines.
+    """
     stays, length, _ = batch.x.shape
     states = np.empty_like(batch.states)
-    outputs = np.empty((stays * sequences, length, layout.groups, layout.units), np.float32)
+    outputs = np.empty((layout.groups * sequences, stays, length, layout.units), np.float32)
     shares, cost = _shares(layout, schedule)
     arguments = as_argument(equations), layout, batch, schedule, shares, states, outputs
     share_out(_forward, arguments, layout.groups * shares, cost)
@@ -122,7 +125,7 @@ def _forward(
 ) -> None:
     mode, steps, states = set_float_mode(-1), schedule.steps, room(2 * layout.units + 2)
     gap = _gap(len(batch.x))
-    no, before = np.bool_(False), np.int64(-1)  # as constants, each would be compiled apart
+    no = np.bool_(False)  # a constant would be compiled apart
     for _ in range(layout.groups * shares):
         item = take_next(counter)
         if item >= layout.groups * shares:
@@ -132,18 +135,14 @@ def _forward(
         for number in range(item % shares, -(-len(batch.x) // gap), shares):
             place = tiles.place_of(schedule, item // shares, gap, number)
             tiles.start_tile(tile, batch, place, states)
-            if len(outputs):
-                tiles.write_outputs(states, steps, place, before, outputs)
-            for first in range(0, place.counts[0], FORWARD_STEPS):
+            for first in range(0, max(place.counts[0], 1), FORWARD_STEPS):
                 count = min(place.counts[0] - first, FORWARD_STEPS)
                 _resume(tile, states)
                 tiles.read_segment(tile, layout, batch, steps, place, first, count)
-                stride = 1 if len(outputs) else count
-                for row in range(0, count, stride):
-                    advance(equations, tile, weights, first, row, row + stride, no)
-                    _note(tile, row + stride, states)
-                    if len(outputs):
-                        tiles.write_outputs(states, steps, place, first + row, outputs)
+                advance(equations, tile, weights, first, count, no)
+                _note(tile, count, states)
+                if len(outputs):
+                    tiles.write_outputs(tile, steps, place, first, count, outputs)
             for i in range(2):
                 tiles.write_units(states, i * tile.units * gap, place, last_states[i])
     set_float_mode(mode)
@@ -226,7 +225,7 @@ def _tile_backward(
         count = min(place.counts[0] - first, segment)
         _resume(tile, starts[number * size :])
         tiles.read_segment(tile, layout, batch, steps, place, first, count)
-        advance(equations, tile, weights[0], first, np.int64(0), count, back)
+        advance(equations, tile, weights[0], first, count, back)
         if not back:
             _note(tile, count, starts[(number + 1) * size :])
             continue

@@ -112,11 +112,11 @@ def _shared(tile: Tile, first: int, row: int) -> tuple:
 
 @part
 def advance(
-    equations: Any, tile: Tile, weights: np.ndarray, first: int, start: int, stop: int, keep: bool
+    equations: Any, tile: Tile, weights: np.ndarray, first: int, count: int, keep: bool
 ) -> None:
-    """Take rows `start` to `stop`, of which row 0 is the stays' step number `first`."""
+    """Take `count` rows, of which row 0 is the stays' step number `first`."""
     rows, noise, sums, plane = tile.rows, tile.noise, tile.sums, tile.units * tile.gap
-    for row in range(start, stop):
+    for row in range(count):
         now, then, shared = row * tile.stride, (row + 1) * tile.stride, _shared(tile, first, row)
         old, new, kept = now + tile.states, then + tile.states, now + tile.kept
         _product(tile, weights, 4 * tile.units, now, tile.inputs)
