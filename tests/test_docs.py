@@ -24,6 +24,8 @@ def test_the_page_runs(page, tmp_path, monkeypatch):
     # The pages' code must run. How well the models learn is tested elsewhere.
     monkeypatch.setattr("keras_fglstm.models.training.usual_epochs", lambda _: 2)
     monkeypatch.setattr("keras_fglstm.models.distilling.LESSONS", 1000)
+    if page.stem not in ("first-model", "early-warning"):  # one for each kind of label keeps trees
+        monkeypatch.setattr("keras_fglstm.models.distilling.FEWEST_PATIENTS", 10**9)
     fresh = run(page)
     if page.stem in ("exports", "reading-tables"):  # no training, so the same output everywhere
         assert fresh == page.read_text("utf-8")
