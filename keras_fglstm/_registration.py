@@ -19,6 +19,7 @@ LAYERS = (
     "layers.groups",
     "layers.grud",
     "layers.grud_cell",
+    "layers.hinges",
     "layers.masked_dense",
     "layers.scaling",
     "layers.survival",

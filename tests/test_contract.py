@@ -12,6 +12,7 @@ import keras_fglstm as fg
 from keras_fglstm import Schema, Stream, explain, models
 from keras_fglstm.data import Cohort, simulate
 from keras_fglstm.layers.curves import Curves
+from keras_fglstm.layers.hinges import Hinges
 
 pytestmark = pytest.mark.backends
 BACKEND = keras.backend.backend()
@@ -107,6 +108,7 @@ SUBJECTS = {
     "GRUDCell": around(three_channels, lambda: layers.RNN(fg.GRUDCell(2))),
     "MaskedDense": around(fg.FeatureGrouping, lambda: fg.MaskedDense(3, fg.group_mask(6, 3, 3))),
     "Curves": around(fg.FeatureGrouping, curves),
+    "Hinges": around(fg.FeatureGrouping, Hinges),
     "MeanLogit": around(fg.FeatureGrouping, lambda: layers.Dense(2), fg.MeanLogit),
     "Bidirectional": around(
         fg.FeatureGrouping, lambda: fg.Bidirectional(fg.FGLSTM(1, 3, return_sequences=True))

@@ -11,6 +11,7 @@ from keras import ops
 from keras_fglstm import _checks
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.fglstm import FGLSTM
+from keras_fglstm.layers.hinges import Hinges
 from keras_fglstm.loop.backend import Tensor
 from keras_fglstm.models.building import compiled, joined, static_inputs
 from keras_fglstm.models.targets import Target, labels_of, weights_of
@@ -143,7 +144,7 @@ def _build(
             logits.append(_head([recurrent, *context], target, 0.004 * penalty, 0))
         else:
             logits.append(_head([joined([recurrent, *context])], target, 0.006 * penalty, 0.2))
-            bent = keras.layers.Dropout(0.1)(_bent(table))
+            bent = keras.layers.Dropout(0.1)(Hinges()(table))
             logits.append(_head([bent], target, 0.03 * penalty, 0.1))
     logit = MeanLogit(target.outputs, target.link, dtype="float32", name=MEAN)(joined(logits))
     momentum = max(0, 1 - 64 / (AVERAGED_EPOCHS * stays))
@@ -174,15 +175,6 @@ def adapted_like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
 
 def _at_each_step(x: Tensor) -> Tensor:
     return keras.layers.Reshape((1, x.shape[-1]), name=CONTEXT)(x)
-
-
-def _bent(x: Tensor) -> Tensor:
-    """Pass each column through a learned piecewise-linear curve, which starts out straight."""
-    width, normal = x.shape[-1], keras.initializers.RandomNormal
-    hinges = keras.layers.EinsumDense(
-        "bw,hw->bhw", (4, width), "relu", "hw", normal(stddev=3.0), normal(stddev=2.0)
-    )(x)
-    return x + keras.layers.EinsumDense("bhw,hw->bw", width, kernel_initializer="zeros")(hinges)
 
 
 def _head(parts: list[Tensor], target: Target, penalty: float, dropout: float) -> Tensor:
