@@ -158,11 +158,15 @@ class Cell(keras.layers.Layer):
         """The kernel, whose `forward` and `backward` take `Inputs` of NumPy arrays."""
         raise NotImplementedError
 
+    def as_read(self, inputs: Inputs) -> Inputs:
+        """The inputs as both loops are to get them."""
+        return inputs
+
     def run_sequences(
         self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
     ) -> tuple[list[Tensor], list[Tensor]]:
         """The final states, and the first `record` of them at each step, by the faster loop."""
-        inputs = inputs._replace(x=ops.cast(inputs.x, self.compute_dtype))
+        inputs = self.as_read(inputs._replace(x=ops.cast(inputs.x, self.compute_dtype)))
         portable = functools.partial(
             self._portable, record=record, training=training, unroll=unroll
         )

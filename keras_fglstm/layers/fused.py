@@ -15,7 +15,6 @@ from keras_fglstm.loop.kernel.packing import Layout
 from keras_fglstm.loop.kernel.running import check_shapes, read_only
 from keras_fglstm.loop.kernel.schedule import Schedule, schedule
 from keras_fglstm.loop.kernel.tiles import Batch
-from keras_fglstm.loop.kernel.transposing import transposed
 
 
 @dataclass(frozen=True)
@@ -91,24 +90,16 @@ class Fused:
         """h and c, and if `sequences`, h at each step."""
         unit, batch, steps = self._prepared(inputs)
         states, outputs = grouped.forward(unit, self._layout, batch, steps, sequences)
-        found = [*states.reshape(2, *inputs.states[0].shape)]
-        if sequences:
-            by_unit = transposed(outputs.reshape(len(outputs), -1))
-            found.append(by_unit.reshape(*batch.x.shape[:2], found[0].shape[1]))
-        return found
+        return [*states.reshape(2, *inputs.states[0].shape), *outputs]
 
     def backward(self, inputs: Inputs, upstream: Sequence[np.ndarray], for_x: bool) -> Inputs:
         """The gradients of `inputs`, from those of what `forward` gives."""
         unit, batch, steps = self._prepared(inputs)
-        (stays, length, _), (units, groups) = batch.x.shape, self._layout[:2]
-        d_outputs = read_only(np.zeros((0, 0, 0, 0)))
         if upstream[2:]:
-            check_shapes(gradient=(upstream[2], (stays, length, units * groups)))
-            by_group = transposed(upstream[2].reshape(-1, groups))
-            d_outputs = read_only(by_group.reshape(groups, stays, length, units))
+            check_shapes(gradient=(upstream[2], (*batch.x.shape[:2], inputs.states[0].shape[1])))
         d_states = np.stack(upstream[:2], dtype=np.float32).reshape(batch.states.shape)
         d_weights, d_states, d_x = grouped.backward(
-            unit, self._layout, batch, steps, d_states, d_outputs, for_x
+            unit, self._layout, batch, steps, d_states, upstream[2:], for_x
         )
         parts = zip(np.split(d_weights, self._ends[:-1]), self._shapes, strict=True)
         return Inputs(

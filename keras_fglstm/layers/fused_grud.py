@@ -87,28 +87,27 @@ class FusedGRUD:
 
     def forward(self, inputs: Inputs, sequences: bool) -> list[np.ndarray]:
         """h and the last values, and if `sequences`, h at each step."""
-        batch, steps = self._prepared(inputs)
+        batch, steps, _ = self._prepared(inputs)
         states, outputs = dense.forward(PROGRAM, self._plan, batch, steps, sequences)
         return [*self._cut(states, PROGRAM.states), *outputs]
 
     def backward(self, inputs: Inputs, upstream: Sequence[np.ndarray], for_x: bool) -> Inputs:
         """The gradients of `inputs`, from those of what `forward` gives."""
-        batch, steps = self._prepared(inputs)
-        d_outputs = read_only(upstream[2][None] if upstream[2:] else np.zeros((0, 0, 0, 0)))
+        batch, steps, matrices = self._prepared(inputs)
         if upstream[2:]:
-            check_shapes(gradient=(d_outputs, (1, *batch.x.shape[:2], self._units)))
+            check_shapes(gradient=(upstream[2], (*batch.x.shape[:2], self._units)))
         d_states = self._joined(upstream[:2], PROGRAM.states, len(batch.x))
-        transposed = in_panels([matrix.T for matrix in _parts(inputs.weights)[0]])
+        transposed = in_panels([matrix.T for matrix in matrices])
         found = dense.backward(
-            PROGRAM, self._plan, batch, steps, transposed, d_states, d_outputs, for_x
+            PROGRAM, self._plan, batch, steps, transposed, d_states, upstream[2:], for_x
         )
         d_weights = tuple(np.empty(weight.shape, np.float32) for weight in inputs.weights)
-        (matrices, vectors), totals = _parts(d_weights), found.matrices.sum(axis=0)
-        for matrix in matrices:
+        (d_matrices, d_vectors), totals = _parts(d_weights), found.matrices.sum(axis=0)
+        for matrix in d_matrices:
             rows, columns = map(padded, matrix.shape)
             total, totals = totals[: rows * columns], totals[rows * columns :]
             matrix[:] = total.reshape(rows, columns)[: len(matrix), : self._units]
-        for vector, by_stay in zip(vectors, self._cut(found.fixed, WEIGHTS), strict=True):
+        for vector, by_stay in zip(d_vectors, self._cut(found.fixed, WEIGHTS), strict=True):
             vector[:] = by_stay.sum(axis=0)
         return Inputs(
             weights=d_weights,
@@ -116,7 +115,7 @@ class FusedGRUD:
             x=found.x.reshape(inputs.x.shape) if for_x else None,
         )
 
-    def _prepared(self, inputs: Inputs) -> tuple[Batch, Schedule]:
+    def _prepared(self, inputs: Inputs) -> tuple[Batch, Schedule, list[np.ndarray]]:
         k, p, noise = self._units, self._features, inputs.noise
         shapes = [(2 * p, 3 * k), (k, 3 * k), (3 * k,), (p,), (p,), (p, k), (k,)]
         x, mask = checked(inputs, 3 * p, shapes, states=(k, p), hidden_states=1)
@@ -136,7 +135,7 @@ class FusedGRUD:
             step_draws=read_only(draws.ravel().view(np.float32)),
             matrices=in_panels(matrices),
         )
-        return batch, schedule(x, mask, np.zeros(0, np.int64))
+        return batch, schedule(x, mask, np.zeros(0, np.int64)), matrices
 
     def _joined(self, values: Sequence, names: Sequence[str], stays: int) -> np.ndarray:
         """A row for each stay, with these vectors in their places."""

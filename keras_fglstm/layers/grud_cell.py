@@ -169,11 +169,6 @@ class GRUDCell(Cell):
         gate = arithmetic.fastest(self.recurrent_activation)
         return _Equations(gate, self.activation, prepared=not backend.compiles)
 
-    def run_sequences(
-        self, inputs: Inputs, record: int = 0, training: bool = False, unroll: bool = False
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        return super().run_sequences(self._as_read(inputs), record, training, unroll)
-
     def is_narrow(self) -> bool:
         return 3 * self.units * (self.units + self.kernel.shape[0]) <= WIDEST_FUSED
 
@@ -182,9 +177,9 @@ class GRUDCell(Cell):
 
         return fused_grud(*self.state_size, self.zoneout)
 
-    def _as_read(self, inputs: Inputs) -> Inputs:
+    def as_read(self, inputs: Inputs) -> Inputs:
         """The inputs with the indicators that the equations get."""
-        x, m, d = ops.split(ops.cast(inputs.x, self.compute_dtype), 3, axis=2)
+        x, m, d = ops.split(inputs.x, 3, axis=2)
         if self.check_input:  # two channels of three features are as wide as three of two
             wrong = ops.any(ops.abs(m * m - m) > 0, axis=2)
             wrong = wrong if inputs.mask is None else ops.logical_and(wrong, inputs.mask)

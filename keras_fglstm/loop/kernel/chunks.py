@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_fglstm.loop.kernel.program import Plan
 from keras_fglstm.loop.kernel.running import inlined, part
-from keras_fglstm.loop.kernel.tiles import Place, shown
+from keras_fglstm.loop.kernel.tiles import Place
 from keras_fglstm.loop.kernel.vectors import LANES, clear, room, splat, store
 
 STEPS = 8  # of a chunk
@@ -93,37 +93,33 @@ def read(
 
 
 @part
-def write_outputs(
-    plan: Plan, steps: np.ndarray, place: Place, first: int, rows: np.ndarray, outputs: np.ndarray
-) -> None:
-    flat = outputs.reshape(-1)
-    for lane in range(len(place.stays)):
-        for n in range(1 if first else 0, steps_of(place, first) + 1):
-            for to in shown(steps, place, lane, first + n - 1, outputs.shape):
-                copy(rows, (n * place.gap + lane) * plan.stride, flat, to * plan.units, plan.units)
+def record(plan: Plan, place: Place, first: int, rows: np.ndarray, taken: np.ndarray) -> None:
+    """Copy h before and after each of a chunk's steps to each stay's history, if it has one."""
+    for lane in range(len(place.stays) if taken.size else 0):
+        for n in range(steps_of(place, first) + 1):
+            row = (n * place.gap + lane) * plan.stride
+            copy(rows, row, taken[lane, 0], (first + n) * plan.units, plan.units)
 
 
 @part
 def read_slopes(
     plan: Plan,
-    steps: np.ndarray,
     place: Place,
     first: int,
     d_states: np.ndarray,
-    d_outputs: np.ndarray,
+    d_taken: np.ndarray,
     slopes: np.ndarray,
 ) -> None:
-    """Start a chunk's gradients from those of its last states and of its outputs."""
-    count, flat = steps_of(place, first), d_outputs.reshape(-1)
+    """Start a chunk's gradients from those of its last states and of its stays' histories."""
+    count = steps_of(place, first)
     clear(slopes)
     for lane in range(len(place.stays)):
         last = (count * place.gap + lane) * plan.stride
         copy(d_states, lane * plan.inputs, slopes, last, plan.inputs)
-        for n in range(1 if first else 0, count + 1 if len(d_outputs) else 0):
-            row = (n * place.gap + lane) * plan.stride
-            for at in shown(steps, place, lane, first + n - 1, d_outputs.shape):
-                for unit in range(plan.units):
-                    slopes[np.uint64(row + unit)] += flat[np.uint64(at * plan.units + unit)]
+        for n in range(1 if first else 0, count + 1 if d_taken.size else 0):
+            row, at = (n * place.gap + lane) * plan.stride, (first + n) * plan.units
+            for unit in range(plan.units):
+                slopes[np.uint64(row + unit)] += d_taken[lane, 0, np.uint64(at + unit)]
 
 
 @part

@@ -8,11 +8,12 @@ The forward pass keeps nothing. The backward pass runs a tile forward again, and
 chunks. For the others it notes only the first states, and runs them once more.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_fglstm.loop.kernel import chunks
+from keras_fglstm.loop.kernel import chunks, history
 from keras_fglstm.loop.kernel.chunks import STEPS, Batch, steps_of
 from keras_fglstm.loop.kernel.products import PANEL, ROWS, add_product, padded
 from keras_fglstm.loop.kernel.program import Plan, Program, apply
@@ -41,14 +42,17 @@ class Gradients(NamedTuple):
 
 def forward(
     program: Program, plan: Plan, batch: Batch, schedule: Schedule, sequences: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The last states, and if asked for, the output at each step, as that of one group."""
-    stays, length = batch.x.shape[:2]
-    states = np.empty_like(batch.states)
-    outputs = np.empty((int(sequences), stays, length, plan.units), np.float32)
-    arguments = as_argument(program), plan, batch, schedule, states, outputs
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The last states, and if asked for, the output at each step."""
+    states, taken = (
+        np.empty_like(batch.states),
+        history.blank(schedule, 1, 1, plan.units, sequences),
+    )
+    arguments = as_argument(program), plan, batch, schedule, states, taken.values
     share_out(_forward, arguments, *_work(batch, schedule))
-    return states, outputs
+    if not sequences:
+        return states, []
+    return states, [history.outputs_of(taken, schedule, batch.x.shape[1], plan.units)]
 
 
 def backward(
@@ -58,7 +62,7 @@ def backward(
     schedule: Schedule,
     transposed: np.ndarray,
     d_states: np.ndarray,
-    d_outputs: np.ndarray,
+    d_outputs: Sequence[np.ndarray],
     for_x: bool,
 ) -> Gradients:
     """The gradients, from those of what `forward` gives. `transposed` is like `batch.matrices`."""
@@ -72,7 +76,10 @@ def backward(
     most = -(-schedule.counts.max(initial=1) // STEPS)
     kept = int(np.clip(KEPT_BYTES // (4 * (STEPS + 1) * 2 * ROWS * plan.stride), 1, most))
     given = as_argument(program), plan, batch, schedule, transposed
-    arguments = *given, kept, d_outputs, gradients
+    d_taken = history.blank(schedule, 1, 1, plan.units, bool(d_outputs))
+    if d_outputs:
+        history.set_gradient(d_taken, schedule, *d_outputs)
+    arguments = *given, kept, d_taken.values, gradients
     share_out(_backward, arguments, len(gradients.matrices), 3 * cost)
     return gradients
 
@@ -86,7 +93,7 @@ def _work(batch: Batch, schedule: Schedule) -> tuple[int, int]:
 @inlined
 def _gap(stays: int) -> int:
     """The stays in a tile, which is also how many rows apart a stay's steps are."""
-    return ROWS if stays <= 4 * ROWS else 2 * ROWS
+    return 1 if stays == 1 else ROWS if stays <= 4 * ROWS else 2 * ROWS
 
 
 @part
@@ -178,7 +185,7 @@ def _forward(
     batch: Batch,
     schedule: Schedule,
     last_states: np.ndarray,
-    outputs: np.ndarray,
+    taken: np.ndarray,
 ) -> None:
     mode, gap, steps = set_float_mode(-1), _gap(len(batch.x)), schedule.steps
     rows = room((STEPS + 1) * gap * plan.stride // LANES)
@@ -191,8 +198,7 @@ def _forward(
         arrays = rows, chunks.of_tile(batch.fixed, place)
         for first in range(0, max(place.counts[0], 1), STEPS):
             _advance(program, plan, batch, steps, place, first, arrays, states, states)
-            if len(outputs):
-                chunks.write_outputs(plan, steps, place, first, rows, outputs)
+            chunks.record(plan, place, first, rows, taken[number * gap :])
         chunks.to_batch(states, place, last_states)
     set_float_mode(mode)
 
@@ -206,7 +212,7 @@ def _backward(
     schedule: Schedule,
     transposed: np.ndarray,
     kept: int,
-    d_outputs: np.ndarray,
+    d_taken: np.ndarray,
     gradients: Gradients,
 ) -> None:
     mode, gap, steps = set_float_mode(-1), _gap(len(batch.x)), schedule.steps
@@ -233,7 +239,9 @@ def _backward(
                     before, after = starts[chunk], starts[chunk + 1]
                     _advance(program, plan, batch, steps, place, first, arrays[:2], before, after)
                 if turn >= count:
-                    chunks.read_slopes(plan, steps, place, first, d_states, d_outputs, slopes)
+                    chunks.read_slopes(
+                        plan, place, first, d_states, d_taken[number * gap :], slopes
+                    )
                     _retreat(program, plan, transposed, place, first, arrays, totals, for_x)
                     chunks.write_slopes(plan, steps, place, first, slopes, d_states, gradients.x)
             chunks.to_batch(d_states, place, gradients.states)

@@ -9,11 +9,13 @@ a time from the last. For a stay of several segments it first notes the states a
 memory grows only by one state a segment.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from keras_fglstm.loop.kernel import packing, tiles
+from keras_fglstm.loop.kernel import history, packing, tiles
+from keras_fglstm.loop.kernel.history import History
 from keras_fglstm.loop.kernel.packing import Layout
 from keras_fglstm.loop.kernel.recurrence import (
     BLOCK,
@@ -48,18 +50,15 @@ FEWEST_ITEMS = 16  # few groups are divided by their tiles too, so that every th
 
 def forward(
     equations: Any, layout: Layout, batch: Batch, schedule: Schedule, sequences: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The last states, and if asked for, h at each step as `(groups, stays, steps, units)`.
-
-    With the groups last, two threads would write to the same cache lines.
-    """
-    stays, length, _ = batch.x.shape
-    states = np.empty_like(batch.states)
-    outputs = np.empty((layout.groups * sequences, stays, length, layout.units), np.float32)
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The last states, and if asked for, h at each step."""
+    states, taken = np.empty_like(batch.states), _blank(layout, schedule, sequences)
     shares, cost = _shares(layout, schedule)
-    arguments = as_argument(equations), layout, batch, schedule, shares, states, outputs
+    arguments = as_argument(equations), layout, batch, schedule, shares, states, taken.values
     share_out(_forward, arguments, layout.groups * shares, cost)
-    return states, outputs
+    if not sequences:
+        return states, []
+    return states, [history.outputs_of(taken, schedule, batch.x.shape[1], layout.units)]
 
 
 def backward(
@@ -68,7 +67,7 @@ def backward(
     batch: Batch,
     schedule: Schedule,
     d_states: np.ndarray,
-    d_outputs: np.ndarray,
+    d_outputs: Sequence[np.ndarray],
     for_x: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The gradients of the weights, of the first states and, if `for_x`, of x."""
@@ -77,10 +76,19 @@ def backward(
     d_x = np.zeros((len(batch.x) * for_x, *batch.x.shape[1:]), np.float32)
     row = 4 * LANES * ((3 + KEPT) * layout.units + np.diff(layout.column_starts).max() + 4)
     segment = int(np.clip(schedule.counts.max(initial=1), 1, max(SEGMENT_BYTES // row, 1)))
-    gradients = d_weights, d_states, d_x, d_outputs
+    d_taken = _blank(layout, schedule, bool(d_outputs))
+    if d_outputs:
+        history.set_gradient(d_taken, schedule, *d_outputs)
+    gradients = d_weights, d_states, d_x, d_taken.values
     arguments = as_argument(equations), layout, batch, schedule, segment, *gradients
     share_out(_backward, arguments, layout.groups * shares, 3 * cost)
     return d_weights.sum(axis=0) if shares > 1 else d_weights[0], d_states, d_x
+
+
+def _blank(layout: Layout, schedule: Schedule, sequences: bool) -> History:
+    gap = _gap.py_func(schedule.order.shape[1])
+    plane = -(-layout.units * gap // LANES) * LANES
+    return history.blank(schedule, layout.groups, gap, plane, sequences)
 
 
 def _shares(layout: Layout, schedule: Schedule) -> tuple[int, int]:
@@ -112,6 +120,24 @@ def _note(tile: Tile, row: int, states: np.ndarray) -> None:
         store(states, k, load(tile.rows, row * tile.stride + tile.states + k))
 
 
+@part
+def _record(tile: Tile, first: int, count: int, taken: np.ndarray) -> None:
+    """Copy h before and after each of a segment's steps to the tile's history, if it has one."""
+    plane = tile.units * tile.gap
+    for row in range(count + 1 if len(taken) else 0):
+        h = row * tile.stride + tile.states
+        for k in range(0, plane, LANES):
+            store(taken, (first + row) * plane + k, load(tile.rows, h + k))
+
+
+@part
+def _add_slopes(tile: Tile, row: int, d_taken: np.ndarray) -> None:
+    """Add a row of the history's gradient to that of h."""
+    plane = tile.units * tile.gap
+    for k in range(0, plane if len(d_taken) else 0, LANES):
+        store(tile.slopes, k, fma(load(d_taken, row * plane + k), splat(1), load(tile.slopes, k)))
+
+
 @compiled
 def _forward(
     counter: np.ndarray,
@@ -121,7 +147,7 @@ def _forward(
     schedule: Schedule,
     shares: int,
     last_states: np.ndarray,
-    outputs: np.ndarray,
+    taken: np.ndarray,
 ) -> None:
     mode, steps, states = set_float_mode(-1), schedule.steps, room(2 * layout.units + 2)
     gap = _gap(len(batch.x))
@@ -141,8 +167,7 @@ def _forward(
                 tiles.read_segment(tile, layout, batch, steps, place, first, count)
                 advance(equations, tile, weights, first, count, no)
                 _note(tile, count, states)
-                if len(outputs):
-                    tiles.write_outputs(tile, steps, place, first, count, outputs)
+                _record(tile, first, count, taken[number, item // shares])
             for i in range(2):
                 tiles.write_units(states, i * tile.units * gap, place, last_states[i])
     set_float_mode(mode)
@@ -159,11 +184,11 @@ def _backward(
     d_weights: np.ndarray,
     d_states: np.ndarray,
     d_x: np.ndarray,
-    d_outputs: np.ndarray,
+    d_taken: np.ndarray,
 ) -> None:
     mode, shares = set_float_mode(-1), len(d_weights)
     gap = _gap(len(batch.x))
-    yes, before = np.bool_(True), np.int64(-1)
+    yes = np.bool_(True)
     for _ in range(layout.groups * shares):
         item = take_next(counter)
         if item >= layout.groups * shares:
@@ -191,10 +216,9 @@ def _backward(
                 weights,
                 totals,
                 d_x,
-                d_outputs,
+                d_taken[number, group],
             )
-            if len(d_outputs):
-                tiles.add_output_gradient(tile.slopes, schedule.steps, place, before, d_outputs)
+            _add_slopes(tile, np.int64(0), d_taken[number, group])
             for i in range(2):
                 tiles.write_units(tile.slopes, i * tile.units * gap, place, d_states[i])
         packing.write_gradient(layout, group, tile, totals, d_weights[item % shares])
@@ -214,7 +238,7 @@ def _tile_backward(
     weights: tuple,
     totals: np.ndarray,
     d_x: np.ndarray,
-    d_outputs: np.ndarray,
+    d_taken: np.ndarray,
 ) -> None:
     segments, size = -(-place.counts[0] // segment), 2 * tile.units * tile.gap
     wanted = tile.inputs - 1 if len(d_x) else tile.units
@@ -230,8 +254,7 @@ def _tile_backward(
             _note(tile, count, starts[(number + 1) * size :])
             continue
         for row in range(count - 1, -1, -1):
-            if len(d_outputs):
-                tiles.add_output_gradient(tile.slopes, steps, place, first + row, d_outputs)
+            _add_slopes(tile, first + row + 1, d_taken)
             retreat(equations, tile, weights[1], first, row, wanted)
             if len(d_x):
                 tiles.write_input_gradient(tile, layout, batch, steps, place, first + row, d_x)

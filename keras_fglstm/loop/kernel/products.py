@@ -19,18 +19,18 @@ def padded(size: int) -> int:
 
 def in_panels(matrices: Sequence[np.ndarray]) -> np.ndarray:
     """Matrices as `add_product` reads them fastest: padded with zeros, and flat by panel."""
-    panels = []
-    for matrix in matrices:
-        rows, columns = matrix.shape
-        whole = np.zeros((padded(rows), padded(columns)), np.float32)
-        whole[:rows, :columns] = matrix
-        panels.append(whole.reshape(len(whole), -1, PANEL).swapaxes(0, 1).ravel())
-    return np.concatenate(panels)
+    sizes = [padded(len(matrix)) * padded(matrix.shape[1]) for matrix in matrices]
+    flat = np.zeros(sum(sizes), np.float32)
+    for matrix, own in zip(matrices, np.split(flat, np.cumsum(sizes)[:-1]), strict=True):
+        for i, panel in enumerate(own.reshape(-1, padded(len(matrix)), PANEL)):
+            columns = matrix[:, i * PANEL : (i + 1) * PANEL]
+            panel[: len(matrix), : columns.shape[1]] = columns
+    return flat
 
 
 @part
 def add_product(sums: tuple, left: tuple, right: tuple, sizes: tuple) -> None:
-    """Add `left @ right` to `sums`, in whole blocks of `ROWS` by `PANEL`.
+    """Add `left @ right` to `sums`, in whole panels.
 
     Args:
         sums: A flat array, where the matrix starts in it, and how far apart its rows are.
@@ -43,7 +43,16 @@ def add_product(sums: tuple, left: tuple, right: tuple, sizes: tuple) -> None:
     source, right_start, right_gap, panel_gap = right
     rows, inner, columns = sizes
     for panel in range(-(-columns // PANEL)):
-        for row in range(0, rows, ROWS):
+        for row in range(rows - rows % ROWS, rows):
+            to, at = target_start + row * gap + panel * PANEL, left_start + row * down
+            few, along = load_several(target, to, 3), right_start + panel * panel_gap
+            for _ in range(inner):
+                few = add_outer(
+                    few, splat_several(factors, at, down, 1), load_several(source, along, 3)
+                )
+                at, along = at + across, along + right_gap
+            store(target, to, few)
+        for row in range(0, rows - rows % ROWS, ROWS):
             to = target_start + row * gap + panel * PANEL
             total = (
                 load_several(target, to, 3)

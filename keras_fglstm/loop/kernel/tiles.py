@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_fglstm.loop.kernel.packing import Layout
 from keras_fglstm.loop.kernel.recurrence import ROWS, Tile
-from keras_fglstm.loop.kernel.running import inlined, part
+from keras_fglstm.loop.kernel.running import part
 from keras_fglstm.loop.kernel.schedule import Schedule
 from keras_fglstm.loop.kernel.units import KEPT
 from keras_fglstm.loop.kernel.vectors import LANES, clear, room, splat, store
@@ -180,42 +180,3 @@ def write_input_gradient(
                 scale = scales[stay, column] if len(scales) else np.float32(1)
                 slope = d_inputs[(tile.units + i) * tile.gap + lane]
                 d_x[stay, steps[place.starts[lane] + n], column] = slope * scale
-
-
-@inlined
-def shown(steps: np.ndarray, place: Place, lane: int, n: int, shape: tuple) -> range:
-    """The rows of `(groups * stays * steps, units)` for a stay's h after its step number `n`.
-
-    It shows that h until its next step. Its initial state has the number -1.
-    """
-    _, stays, length, _ = shape
-    at, count = place.starts[lane] + n, place.counts[lane]
-    start = length if n >= count else steps[at] if n >= 0 else 0
-    stop = steps[at + 1] if n + 1 < count else length
-    first = (place.group * stays + place.stays[lane]) * length
-    return range(first + start, first + stop)
-
-
-@part
-def write_outputs(
-    tile: Tile, steps: np.ndarray, place: Place, first: int, count: int, outputs: np.ndarray
-) -> None:
-    """Write h after each of a segment's `count` steps, and also before the stays' very first."""
-    rows, flat, units = tile.rows, outputs.reshape(-1), outputs.shape[3]
-    for lane in range(len(place.stays)):
-        for row in range(1 if first else 0, count + 1):
-            h = row * tile.stride + tile.states + lane
-            for to in shown(steps, place, lane, first + row - 1, outputs.shape):
-                for unit in range(units):
-                    flat[np.uint64(to * units + unit)] = rows[np.uint64(h + unit * tile.gap)]
-
-
-@part
-def add_output_gradient(
-    d_h: np.ndarray, steps: np.ndarray, place: Place, n: int, d_outputs: np.ndarray
-) -> None:
-    flat, units = d_outputs.reshape(-1), d_outputs.shape[3]
-    for lane in range(len(place.stays)):
-        for at in shown(steps, place, lane, n, d_outputs.shape):
-            for unit in range(units):
-                d_h[np.uint64(unit * place.gap + lane)] += flat[np.uint64(at * units + unit)]
