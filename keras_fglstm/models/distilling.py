@@ -13,9 +13,8 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm.data import splitting
-from keras_fglstm.data.batching import in_order
 from keras_fglstm.data.cohort import Cohort
-from keras_fglstm.data.steps import Steps, gather, step_numbers
+from keras_fglstm.data.steps import gather, step_numbers
 from keras_fglstm.layers.curves import Curves
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.scaling import ColumnScaling
@@ -24,7 +23,7 @@ from keras_fglstm.models.boosting import FOLDS
 from keras_fglstm.models.building import compiled, joined
 from keras_fglstm.models.continuing import optimizer_like
 from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, adapted_like
-from keras_fglstm.models.prediction import run
+from keras_fglstm.models.prediction import in_batches
 from keras_fglstm.models.targets import Target
 from keras_fglstm.models.trees import Rows, by_output, fit_trees
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
@@ -133,16 +132,14 @@ def _sample(
         chance = np.minimum(room * worth / worth.sum(), 1)
     taken = rng.random(len(y)) < chance
 
-    chosen = Steps.of_rows(taken[:, None], counts)
-    stays = np.unique(stay[taken])
-    stays = stays[np.argsort(train.lengths[stays], kind="stable")]  # so that little is padding
-    table = np.empty((taken.sum(), tabulate.output.shape[-1]), "float32")
-    places, firsts = np.arange(len(table)), stay[taken].searchsorted(np.arange(len(train) + 1))
-    for part in (stays[span] for span in in_order(train.lengths[stays], 2**17)):
-        found = run(tabulate, train[part], padded=False)[chosen[part].rows()[:, 0] > 0]
-        table[gather(places, firsts, part)] = found
-
     place = stay[taken], step_numbers(counts)[taken]
+    table = np.empty((taken.sum(), tabulate.output.shape[-1]), "float32")
+    numbers, firsts = np.arange(len(table)), place[0].searchsorted(np.arange(len(train) + 1))
+    for stays, _, _, found in in_batches(tabulate, train, np.unique(place[0])):
+        rows = gather(numbers, firsts, stays)
+        where = stays.searchsorted(place[0][rows]), place[1][rows]
+        table[rows] = found[where[: found.ndim - 1]]
+
     related = [np.asarray(values)[place[: np.ndim(values)]] for values in train.related.values()]
     folds = splitting.assign(train.patient_ids, [1 / FOLDS] * FOLDS, int(rng.integers(2**31)), None)
     return Rows(

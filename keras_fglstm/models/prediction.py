@@ -85,24 +85,20 @@ def run(model: keras.Model, cohort: Cohort, padded: bool = True, checked: bool =
             "stateful=True. Leave that out, and advance the model with Stream."
         )
     results: list[np.ndarray] = []
-    starts = cohort.lengths.cumsum() - cohort.lengths
-    for stays, size, steps in _batches(model, cohort):
-        batch = cohort[stays]
-        check_values(batch)
-        inputs = inputs_of(model, batch, steps)
-        full = tree.map_structure(partial(filled, size=size, value=np.nan), inputs)
-        outputs = model.predict_on_batch(full)
-        exists = np.arange(steps) < batch.lengths[:, None]
+    lengths = cohort.lengths
+    starts = lengths.cumsum() - lengths
+    for stays, steps, inputs, outputs in in_batches(model, cohort, np.arange(len(cohort))):
+        exists = np.arange(steps) < lengths[stays, None]
         for i, y in enumerate(tree.flatten(outputs)):
             y, timed = y[: len(stays)], y.ndim > 2 and y.shape[1] == steps
             if timed:
                 stay, step = np.nonzero(exists)
                 y, place = y[exists], (stays[stay], step) if padded else starts[stays[stay]] + step
-                shape = cohort.shape[:2] if padded else (cohort.lengths.sum(),)
+                shape = cohort.shape[:2] if padded else (lengths.sum(),)
             else:
                 stay, place, shape = np.arange(len(stays)), stays, (len(cohort),)
             if checked:
-                _check_result(model, inputs, y, batch.stay_ids[stay])
+                _check_result(model, inputs, y, cohort.stay_ids[stays[stay]])
             if i == len(results):
                 unknown = 0 if y.dtype.kind in "biu" else np.nan
                 results.append(np.full((*shape, *y.shape[1:]), unknown, y.dtype))
@@ -126,15 +122,22 @@ def model_steps(model: keras.Model) -> int:
     return max((x.shape[1] or 0 for x in inputs if x.ndim > 2), default=0)
 
 
-def _batches(model: keras.Model, cohort: Cohort) -> Iterator[tuple[np.ndarray, int, int]]:
-    """Each batch's stays, and the numbers of rows and of steps that it is filled up to."""
-    sizes = sizes_of(model, cohort.lengths)
+def in_batches(model: keras.Model, cohort: Cohort, chosen: np.ndarray) -> Iterator[tuple]:
+    """Run a model on the chosen stays. Yields each batch's stays, steps, inputs and outputs.
+
+    The outputs have spare rows at their end, so that a backend compiles for few shapes.
+    """
+    sizes = sizes_of(model, cohort.lengths[chosen])
     for steps in np.unique(sizes).tolist() or [max(1, cohort.shape[1])]:
-        stays = np.flatnonzero(sizes == steps)
-        size = next((size for size in SIZES if size >= len(stays)), SIZES[-1])
+        alike = chosen[sizes == steps]
+        size = next((size for size in SIZES if size >= len(alike)), SIZES[-1])
         size = max(1, min(size, MOST_STEPS // max(steps, 1)))
-        for start in range(0, max(len(stays), 1), size):
-            yield stays[start : start + size], size, steps
+        for start in range(0, max(len(alike), 1), size):
+            batch = cohort[stays := alike[start : start + size]]
+            check_values(batch)
+            inputs = inputs_of(model, batch, steps)
+            full = tree.map_structure(partial(filled, size=size, value=np.nan), inputs)
+            yield stays, steps, inputs, model.predict_on_batch(full)
 
 
 def inputs_of(model: keras.Model, cohort: Cohort, steps: int) -> Any:
