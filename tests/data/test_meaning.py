@@ -58,6 +58,16 @@ def test_a_copy_of_the_label_is_refused(copy):
     assert load(static=Table(static, ignore="flag"), label="died").static_features == ["age"]
 
 
+def test_a_copy_of_the_label_at_another_site_is_refused():
+    first = load(static=STAYS.assign(flag=STAYS.id % 2), label="died")
+    static, options = STAYS.assign(flag=STAYS.died), {"label": "died", "like": first}
+    with pytest.raises(ValueError, match=r"never an input.*ignore=\['flag'\], absent=\['flag'\]"):
+        load(static=static, **options)
+    second = load(static=Table(static, ignore="flag", absent="flag"), **options)
+    assert second.static_features == ["age", "flag"]
+    assert np.isnan(second.static[:, 1]).all()
+
+
 def test_a_copy_of_the_label_among_the_events_is_refused():
     turns = EVENTS.id.map(DIED) * (EVENTS.hours > 1)
     only_the_dead = STAYS[STAYS.died == 1].assign(hours=1, name="end", value=1)

@@ -121,8 +121,11 @@ def label_reader(
     return read
 
 
-def check_inputs(cohort: Cohort) -> None:
-    """Refuse an input that is the label, or a related outcome, in another form."""
+def check_inputs(cohort: Cohort, trained: bool) -> None:
+    """Refuse an input that is the label, or a related outcome, in another form.
+
+    The inputs of a `trained` model have been accepted once, so their names raise no suspicion.
+    """
     if (labels := cohort.label_rows) is None:
         if not cohort.related:
             return
@@ -131,11 +134,11 @@ def check_inputs(cohort: Cohort) -> None:
     inputs = [*zip(cohort.static_features, statics, strict=True)]
     if cohort.per_step:
         labels = highest(labels, cohort.lengths)
-        _check_steps(cohort, labels)
+        _check_steps(cohort, labels, trained)
     else:
         inputs += _steady_features(cohort)
     outcomes = [*zip(cohort.label_names, labels.T, strict=True), *cohort.related.items()]
-    _refuse_copies(inputs, outcomes, np.arange(len(cohort)))
+    _refuse_copies(inputs, outcomes, np.arange(len(cohort)), trained)
 
 
 def _steady_features(cohort: Cohort) -> list[tuple[str, np.ndarray]]:
@@ -150,20 +153,21 @@ def _steady_features(cohort: Cohort) -> list[tuple[str, np.ndarray]]:
     return columns + [(cohort.features[i], low[:, i]) for i in np.flatnonzero(flag & ~steady)]
 
 
-def _check_steps(cohort: Cohort, peaks: np.ndarray) -> None:
+def _check_steps(cohort: Cohort, peaks: np.ndarray, trained: bool) -> None:
     """Compare features and labels step by step, in the stays of the lowest and highest labels."""
     for column, (label, peak) in enumerate(zip(cohort.label_names, peaks.T, strict=True)):
         order = np.argsort(peak, kind="stable")[: np.count_nonzero(~np.isnan(peak))]
         sample = cohort[np.union1d(order[:SAMPLE], order[-SAMPLE:])]
         y = np.asarray(sample.label_rows)[:, column]
         inputs = [*zip(cohort.features, sample.x_rows.T, strict=True)]
-        _refuse_copies(inputs, [(label, y)], np.arange(len(sample)).repeat(sample.lengths))
+        _refuse_copies(inputs, [(label, y)], np.arange(len(sample)).repeat(sample.lengths), trained)
 
 
 def _refuse_copies(
     inputs: Sequence[tuple[str, np.ndarray]],
     labels: Iterable[tuple[str, np.ndarray]],
     stay: np.ndarray,
+    trained: bool,
 ) -> None:
     """The named arrays have a value for each row, and `stay` says whose each row is."""
     for label, y in labels:
@@ -176,12 +180,13 @@ def _refuse_copies(
             # One value may stand for a class, as 0 days to death does for the survivors.
             marks = [values == values[y == end][0] for end in (y.min(), y.max())]
             luck = min(_luck(form, y, turns) for form in (values, np.isnan(values), *marks))
-            if luck < (1 if telling else CHANCE):
-                column = name.partition("=")[0]
+            if luck < (1 if telling and not trained else CHANCE):
+                column = [name.partition("=")[0]]
+                absent = f", absent={column}" * trained
                 raise ValueError(
                     f"The label is never an input. Received: {name!r}, which repeats, negates or "
                     f"recodes the label {label!r}, or is known only for one of its classes. Leave "
-                    f"it out with Table(source, ignore=[{column!r}])."
+                    f"it out with Table(source, ignore={column}{absent})."
                 )
 
 

@@ -67,8 +67,7 @@ def read(
             raise ValueError(f"{message} Check the stay ids, and that times are hours from 0.")
         report.warnings.append(message)
     cohort = windows.cohort(reader.stays.ids, notes=report.notes, **reader.known)
-    if layout.like is None:
-        label_reading.check_inputs(cohort)
+    label_reading.check_inputs(cohort, trained=layout.like is not None)
     for message in report.warnings:
         warnings.warn(message, stacklevel=3)
     return cohort
