@@ -1,8 +1,10 @@
 """The models that speed.py times, each behind the calls that a user would make."""
 
 import resource
+import subprocess
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -27,6 +29,7 @@ class Case:
     skip: bool = False
     call: str = "fit"
     jit: bool | str = "auto"
+    python: str = ""  # which is to run `layer` from torch_rivals.py
 
 
 class EinsumCell(keras.layers.Layer):
@@ -111,8 +114,23 @@ def build(case):
     return model, x
 
 
+def outside_runner(case):
+    """A `runner` whose model lives in another process, which ends with this one."""
+    command = [case.python, Path(__file__).with_name("torch_rivals.py"), case.layer]
+    rival = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def run(batches):
+        print(batches, file=rival.stdin, flush=True)
+        answer = next(line for line in rival.stdout if line.startswith("seconds:"))
+        return np.array(answer.split()[1:], float)
+
+    return run
+
+
 def runner(case):
     """A function that runs some batches and returns the seconds that each took."""
+    if case.python:
+        return outside_runner(case)
     model, stays = build(case)
 
     def run(batches):

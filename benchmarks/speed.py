@@ -34,15 +34,12 @@ def measure(backend, args):
         rest = range(len(ours), len(cases), len(flags))
         return found[: len(ours)] + [min(found[i : i + len(flags)]) for i in rest]
 
-    def outside(python, name):
-        command = [python, Path(__file__).with_name("torch_rivals.py"), name]
-        return float(subprocess.run(command, capture_output=True, check=True).stdout.split()[-1])
-
     paper, small = Case(), Case(units=8, groups=37, channels=3, steps=72)
     wide = Case("lstm", 2100)
     if "rivals" in args.sections:
-        ours, lstm, einsum, tuned = times([paper], wide, Case("einsum"), Case("lstm", 309))
-        tuned = min(tuned, outside(sys.executable, "lstm"))
+        plain = [paper, Case("lstm", python=sys.executable)]
+        ours, bare, lstm, einsum, tuned = times(plain, wide, Case("einsum"), Case("lstm", 309))
+        tuned = min(tuned, bare)
         yield "rivals", "FGLSTM fit, beside LSTM(309) on Keras or torch.nn", (tuned, ours)
         if args.mimic:
             real = Case(mimic=str(args.mimic))
@@ -58,9 +55,10 @@ def measure(backend, args):
         ours, lstm = times([Case(call="direct"), replace(wide, call="direct")])
         yield "rivals", "FGLSTM direct call, beside LSTM(2100)", (lstm, ours)
     if "grud" in args.sections:
-        ours, gru = times([Case("grud", 187, channels=3)], Case("gru", 187))
-        if args.pypots:
-            yield "grud", "PyPOTS's GRU-D", (outside(args.pypots, "pypots"), ours)
+        other = [Case("pypots", python=args.pypots)] if args.pypots else []
+        ours, *pypots, gru = times([Case("grud", 187, channels=3), *other], Case("gru", 187))
+        if pypots:
+            yield "grud", "PyPOTS's GRU-D", (*pypots, ours)
         yield "grud", "Keras's GRU(187)", (gru, ours)
     if "features" in args.sections:
         extras = {

@@ -1,9 +1,9 @@
-"""Print the milliseconds of a bare training step of `lstm` (torch.nn) or `pypots` (its GRU-D).
+"""Time bare training steps of `lstm` (torch.nn) or `pypots` (its GRU-D).
 
+It reads a number of steps from each line of its input, and prints their times.
 It imports no Keras, so it runs in a separate environment that has PyPOTS.
 """
 
-import statistics
 import sys
 import time
 
@@ -31,12 +31,14 @@ else:
         return model(batch, calc_criterion=True)["loss"]
 
 
-optimizer, times = torch.optim.Adam(model.parameters()), []
-for _ in range(13):
-    start = time.perf_counter()
-    optimizer.zero_grad()
-    (value := loss()).backward()
-    optimizer.step()
-    value.item()  # waits for a GPU
-    times.append(time.perf_counter() - start)
-print(1000 * min(statistics.median(times[i : i + 4]) for i in (1, 5, 9)))
+optimizer = torch.optim.Adam(model.parameters())
+for line in sys.stdin:
+    times = []
+    for _ in range(int(line)):
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        (value := loss()).backward()
+        optimizer.step()
+        value.item()  # waits for a GPU
+        times.append(time.perf_counter() - start)
+    print("seconds:", *times, flush=True)

@@ -178,18 +178,23 @@ class GRUDCell(Cell):
         return fused_grud(*self.state_size, self.zoneout)
 
     def as_read(self, inputs: Inputs) -> Inputs:
-        """The inputs with the indicators that the equations get."""
-        x, m, d = ops.split(inputs.x, 3, axis=2)
+        """The inputs with the indicators that the equations get, and an h of NaN for wrong ones."""
+        x, features, scale = inputs.x, self.state_size[1], inputs.noise.input_scale
+        m = x[:, :, features : 2 * features]
         if self.check_input:  # two channels of three features are as wide as three of two
             wrong = ops.any(ops.abs(m * m - m) > 0, axis=2)
             wrong = wrong if inputs.mask is None else ops.logical_and(wrong, inputs.mask)
-            m = m + ops.cast(ops.where(ops.any(wrong), float("nan"), 0.0), m.dtype)
-        m, scale = self.known(m), inputs.noise.input_scale
+            h, last = inputs.states
+            spoil = ops.cast(ops.where(ops.any(wrong), float("nan"), 0.0), h.dtype)
+            inputs = inputs._replace(states=(h + spoil, last))
+        if scale is None and not self.summed:
+            return inputs
+        m = self.known(m)
         if scale is not None:
             # Scaling an indicator would break the imputation, so a dropped feature is not measured.
             m = m * ops.sign(ops.split(scale[:, None], 3, axis=2)[1])
-        noise = inputs.noise._replace(input_scale=None)
-        return inputs._replace(x=ops.concatenate([x, m, d], axis=2), noise=noise)
+        x = ops.concatenate([x[:, :, :features], m, x[:, :, 2 * features :]], axis=2)
+        return inputs._replace(x=x, noise=inputs.noise._replace(input_scale=None))
 
     def split(self, whole: Job, input_scale: Tensor | None) -> list[Job]:
         x, m, d = ops.split(whole.inputs[0], 3, axis=1)
