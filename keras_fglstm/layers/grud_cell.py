@@ -179,7 +179,7 @@ class GRUDCell(Cell):
 
     def as_read(self, inputs: Inputs) -> Inputs:
         """The inputs with the indicators that the equations get, and an h of NaN for wrong ones."""
-        x, features, scale = inputs.x, self.state_size[1], inputs.noise.input_scale
+        x, features, scale = inputs.x, self.input_decay.shape[0], inputs.noise.input_scale
         m = x[:, :, features : 2 * features]
         if self.check_input:  # two channels of three features are as wide as three of two
             wrong = ops.any(ops.abs(m * m - m) > 0, axis=2)

@@ -54,6 +54,10 @@ class Backend:
         """What the backend's own checkpoints, which bypass `assign`, put in a variable of zeros."""
         return np.zeros(variable.shape)
 
+    def for_fit(self, batches: keras.utils.PyDataset) -> Any:
+        """What `fit` is to get, for one pass over `batches` in their order."""
+        return batches
+
     def shares_batches(self) -> bool:
         """Whether each batch is divided among several devices."""
         return keras.distribution.distribution() is not None

@@ -97,6 +97,22 @@ class TensorFlow(Backend):
         with tf.init_scope():
             return variable.numpy()
 
+    def for_fit(self, batches: keras.utils.PyDataset) -> Any:
+        # Keras would tune its prefetching in a thread. Half of the time that thread misses the call
+        # to stop, and `fit` then waits for as long again as it has trained, up to a minute.
+        def spec(first: np.ndarray, second: np.ndarray) -> Any:
+            sizes = zip(first.shape[1:], second.shape[1:], strict=True)
+            return tf.TensorSpec([None, *(a if a == b else None for a, b in sizes)], first.dtype)
+
+        count, options = len(batches), tf.data.Options()
+        options.autotune.enabled = False
+        dataset = tf.data.Dataset.from_generator(
+            lambda: (batches[i] for i in range(count)),
+            output_signature=tf.nest.map_structure(spec, batches[0], batches[1 % count]),
+        )
+        counted = dataset.apply(tf.data.experimental.assert_cardinality(count))
+        return counted.prefetch(2).with_options(options)
+
     def shares_batches(self) -> bool:
         return tf.distribute.get_strategy().num_replicas_in_sync > 1
 

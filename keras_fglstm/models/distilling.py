@@ -18,7 +18,7 @@ from keras_fglstm.data.steps import gather, step_numbers
 from keras_fglstm.layers.curves import Curves
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.scaling import ColumnScaling
-from keras_fglstm.loop.backend import Tensor
+from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.models.boosting import FOLDS
 from keras_fglstm.models.building import compiled, joined
 from keras_fglstm.models.continuing import optimizer_like
@@ -63,7 +63,7 @@ def with_trees(
     if thorough:
         table = ops.take(table, used.tolist(), axis=-1)
         lessons, gains = lessons[:, used], gains[used]
-    for layer in _taught(lessons, answers, gains, thorough):
+    for layer in _taught(lessons, answers, gains, thorough, rng):
         table = layer(table)
 
     members, votes = networks.get_layer(MEAN).input, 2 * VOTES if thorough else VOTES
@@ -166,7 +166,11 @@ def _lessons(table: np.ndarray, feature_of: np.ndarray, rng: np.random.Generator
 
 
 def _taught(
-    lessons: np.ndarray, logits: np.ndarray, gains: np.ndarray, thorough: bool
+    lessons: np.ndarray,
+    logits: np.ndarray,
+    gains: np.ndarray,
+    thorough: bool,
+    rng: np.random.Generator,
 ) -> list[keras.layers.Layer]:
     """The layers of a dense network that gives the trees' logits."""
     curves = Curves()
@@ -187,5 +191,20 @@ def _taught(
     optimizer = keras.optimizers.AdamW(rate, weight_decay=0.05)
     # A step is so small that Keras's own work between two of them would double the time.
     student.compile(optimizer, "mean_squared_error", steps_per_execution=20)
-    student.fit(lessons, logits, BATCH, passes, verbose=0)
+    order = np.concatenate([rng.permutation(len(lessons)) for _ in range(passes)])
+    student.fit(backend.for_fit(_InOrder(lessons, logits, order)), shuffle=False, verbose=0)
     return layers
+
+
+class _InOrder(keras.utils.PyDataset):
+    """Batches of the rows that `order` lists."""
+
+    def __init__(self, lessons: np.ndarray, logits: np.ndarray, order: np.ndarray) -> None:
+        super().__init__()
+        self.lessons, self.logits, self.rows = lessons, logits, order.reshape(-1, BATCH)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> tuple:
+        return self.lessons[self.rows[index]], self.logits[self.rows[index]]

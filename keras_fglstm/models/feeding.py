@@ -96,7 +96,8 @@ class AllEpochs(keras.utils.PyDataset):
         model, options = self.model, {"verbose": 0, "shuffle": False} | options
         if self.strata[1:]:
             model, callbacks = _Together(model), [_Relay(model, callbacks)]
-        model.fit(self, steps_per_epoch=self.per_epoch, callbacks=list(callbacks), **options)
+        batches = backend.for_fit(self)
+        model.fit(batches, steps_per_epoch=self.per_epoch, callbacks=list(callbacks), **options)
 
 
 def _strata(lengths: np.ndarray, sizes: np.ndarray, batch_size: int) -> list[tuple]:

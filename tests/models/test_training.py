@@ -17,6 +17,8 @@ from keras_fglstm import (
 )
 from keras_fglstm.data import Cohort, simulate
 from keras_fglstm.export import export
+from keras_fglstm.loop.backend import backend
+from keras_fglstm.models.feeding import AllEpochs
 
 TRAIN, VALIDATION, TEST = simulate(1600, steps=8, features=4).split(fractions=(0.6, 0.1, 0.3))
 SMALL = TRAIN[:96]
@@ -216,3 +218,13 @@ def test_the_loss_is_the_weighted_mean_over_known_labels():
     assert float(TargetLoss()(y, risk, np.float32([3e-4, 1e-4]))) == pytest.approx(wanted, rel=1e-5)
     with pytest.raises(ValueError, match="2 label"):
         TargetLoss()(y[:, 0], risk)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only it has the thread")
+def test_tensorflow_gets_the_batches_in_order_and_starts_no_tuning_thread():
+    cohort = Cohort([np.ones((n, 2)) for n in range(2, 26)], y=np.arange(24) % 2)
+    model = keras.Sequential([keras.Input((None, 2)), keras.layers.GlobalMaxPooling1D()])
+    batches = AllEpochs(model, cohort, np.ones(24), epochs=2, batch_size=16, seed=0)
+    dataset = backend.for_fit(batches)
+    assert dataset.options().autotune.enabled is False
+    np.testing.assert_equal(list(dataset.as_numpy_iterator()), [batches[i] for i in range(4)])

@@ -73,7 +73,7 @@ def test_the_imitation_follows_the_trees_and_ignores_the_columns_that_they_do():
     assert trees.gains[:2].sum() > 0.7
     lessons = distilling._lessons(x[:600], np.arange(31), rng)
     student = keras.Sequential(
-        distilling._taught(lessons, np.float32(trees.logits(lessons)), trees.gains, False)
+        distilling._taught(lessons, np.float32(trees.logits(lessons)), trees.gains, False, rng)
     )
     logits = student.predict(x[600:], verbose=0)
     assert np.corrcoef(logits.T, trees.logits(x[600:]).T)[0, 1] > 0.95
