@@ -133,8 +133,10 @@ def test_both_loops_give_the_same_outputs_and_gradients(drawn, kernel, seed, mon
         found = outputs_and_gradients(*case, training)
     # A saturated gate's slope is its last bit, and a weight's gradient is that times the input.
     last_bit = np.finfo("float32").eps * np.nanmax(abs(case[1]), initial=0)
+    # GRUD needs that room only in XLA with its optimizations off, as scripts/test has them.
+    share = max(1e-5, last_bit) if kernel is grouped or backend.compiles else 1e-5
     with portable():
-        agree(found, outputs_and_gradients(*case, training), max(1e-5, last_bit))
+        agree(found, outputs_and_gradients(*case, training), share)
     assert all(np.isfinite(result).all() for result in found)
 
 

@@ -20,12 +20,7 @@ from keras_fglstm.loop.kernel.program import Plan, Program, apply
 from keras_fglstm.loop.kernel.running import as_argument, compiled, inlined, part, share_out
 from keras_fglstm.loop.kernel.schedule import Schedule
 from keras_fglstm.loop.kernel.tiles import Place, place_of
-from keras_fglstm.loop.kernel.vectors import (
-    LANES,
-    room,
-    set_float_mode,
-    take_next,
-)
+from keras_fglstm.loop.kernel.vectors import LANES, room, set_float_mode, take_next
 
 KEPT_BYTES = 16_000_000  # a thread's memory for chunks
 MOST_ITEMS = 16
@@ -44,10 +39,8 @@ def forward(
     program: Program, plan: Plan, batch: Batch, schedule: Schedule, sequences: bool
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """The last states, and if asked for, the output at each step."""
-    states, taken = (
-        np.empty_like(batch.states),
-        history.blank(schedule, 1, 1, plan.units, sequences),
-    )
+    states = np.empty_like(batch.states)
+    taken = history.blank(schedule, 1, 1, plan.units, sequences)
     arguments = as_argument(program), plan, batch, schedule, states, taken.values
     share_out(_forward, arguments, *_work(batch, schedule))
     if not sequences:

@@ -87,7 +87,7 @@ def backward(
 
 def _blank(layout: Layout, schedule: Schedule, sequences: bool) -> History:
     gap = _gap.py_func(schedule.order.shape[1])
-    plane = -(-layout.units * gap // LANES) * LANES
+    plane = tiles.vectors_for.py_func(layout.units, gap) * LANES
     return history.blank(schedule, layout.groups, gap, plane, sequences)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_fglstm.loop.kernel.packing import Layout
 from keras_fglstm.loop.kernel.recurrence import ROWS, Tile
-from keras_fglstm.loop.kernel.running import part
+from keras_fglstm.loop.kernel.running import inlined, part
 from keras_fglstm.loop.kernel.schedule import Schedule
 from keras_fglstm.loop.kernel.units import KEPT
 from keras_fglstm.loop.kernel.vectors import LANES, clear, room, splat, store
@@ -46,9 +46,15 @@ class Place(NamedTuple):
     counts: np.ndarray
 
 
+@inlined
+def vectors_for(units: int, gap: int) -> int:
+    """How many vectors hold one number for each unit of a tile's stays."""
+    return -(-units * gap // LANES)
+
+
 @part
 def new_tile(layout: Layout, group: int, gap: int, steps: int) -> Tile:
-    vectors = -(-layout.units * gap // LANES)  # for one number of each unit
+    vectors = vectors_for(layout.units, gap)
     units = vectors * LANES // gap
     inputs = units + layout.column_starts[group + 1] - layout.column_starts[group] + 1
     states = -(-inputs * gap // LANES)

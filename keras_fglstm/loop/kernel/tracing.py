@@ -18,6 +18,7 @@ _A, _B = 25.0391067, 8.67783884
 # Adding this rounds to an integer, and leaves it in the low bits with a float's exponent bias.
 _ROUNDER = 1.5 * 2**23 + 127
 _LARGEST_EXPONENT = 100.0
+_DEGREE = 7  # of the series of `exp`
 
 
 class Traced:
@@ -143,8 +144,13 @@ class Tape:
         return Traced(self, x.value)
 
     def exp(self, x: Traced) -> Traced:
-        above, below = self._power_of_two(x * math.log2(math.e))
-        y = above / below
+        """To the last bit, unlike a gate: a decay multiplies values of any size."""
+        within = self._clipped(x, _LARGEST_EXPONENT * math.log(2))
+        whole, power = self._whole_part(within * math.log2(math.e))
+        rest, series = within - whole * math.log(2), self.traced(1 / math.factorial(_DEGREE))
+        for n in reversed(range(_DEGREE)):
+            series = series * rest + 1 / math.factorial(n)
+        y = series * power
         return Traced(self, y.value, [(x, lambda d: d * y)])
 
     def sigmoid(self, x: Traced) -> Traced:
@@ -169,16 +175,22 @@ class Tape:
 
     def _power_of_two(self, x: Traced) -> tuple[Traced, Traced]:
         """As a fraction, so that a sigmoid needs one division. The whole part is an exponent."""
-        builder = self.builder
-        x = self.maximum(self.minimum(x, _LARGEST_EXPONENT), -_LARGEST_EXPONENT)
-        rounded = builder.fadd(x.value, self.traced(_ROUNDER).value)
-        rest = x - builder.fsub(rounded, self.traced(_ROUNDER).value)
+        x = self._clipped(x, _LARGEST_EXPONENT)
+        whole, power = self._whole_part(x)
+        rest = x - whole
         even = rest * rest + _A
-        exponent = builder.shl(
-            builder.bitcast(rounded, INTEGERS),
-            ir.Constant(INTEGERS, [23] * LANES),
-        )
-        return (rest * _B + even) * builder.bitcast(exponent, FLOATS), rest * -_B + even
+        return (rest * _B + even) * power, rest * -_B + even
+
+    def _clipped(self, x: Traced, limit: float) -> Traced:
+        return self.maximum(self.minimum(x, limit), -limit)
+
+    def _whole_part(self, x: Traced) -> tuple[Traced, Traced]:
+        """The nearest whole number, and 2 to its power."""
+        builder, rounder = self.builder, self.traced(_ROUNDER).value
+        rounded = builder.fadd(x.value, rounder)
+        bits = builder.shl(builder.bitcast(rounded, INTEGERS), ir.Constant(INTEGERS, [23] * LANES))
+        whole, power = builder.fsub(rounded, rounder), builder.bitcast(bits, FLOATS)
+        return Traced(self, whole), Traced(self, power)
 
     def gradient(
         self, outputs: Sequence[Traced], upstream: Sequence[Traced], inputs: Sequence[Traced]
