@@ -13,7 +13,7 @@ from keras_fglstm.models.prediction import run
 from keras_fglstm.models.targets import labels_of, weights_of
 
 EPOCHS = 15
-FEWEST_EPOCHS, STAYS_SEEN = 3, 128_000  # with labels at each step, to bound the time
+FEWEST_EPOCHS, STAYS_SEEN = 3, 256_000  # with labels at each step, to bound the time
 PATIENCE = 5  # epochs without a lower validation loss
 FLOOR = 0.01  # the share of the learning rate that is left at the end
 

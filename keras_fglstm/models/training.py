@@ -64,7 +64,7 @@ def train(
         class_weight: A weight for each class, as in `{0: 1, 1: 5}`, or "balanced". Weighted risks
             are no longer calibrated.
         epochs: The passes over the training stays: by default 15. With labels at each step, a
-            cohort of over 9,000 stays gets fewer, down to 3.
+            cohort of over 17,600 stays gets fewer, down to 3.
         batch_size: The stays in a batch, on all devices together.
         learning_rate: The rate at the start. By default it is the model's own, or a quarter of
             that for a model that has been trained before.
