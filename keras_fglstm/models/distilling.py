@@ -29,15 +29,15 @@ from keras_fglstm.models.trees import Rows, by_output, fit_trees
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.trends import Trends
 
-VOTES = {False: 1.5, True: 1}  # of the new member for each network, by whether labels are per step
+VOTES = 1.5  # of the new member, for each of the networks
+MANY_STAYS = 10_000  # from which networks learn labels at each step as well as the trees do
 MEMORIES = 6  # of `Trends`, in a stay of the median length
 FEWEST_PATIENTS, MOST_OUTPUTS = 200, 32  # outside these, the networks stay alone
 MOST_CELLS = 50_000_000  # of the trees' table. A larger one is sampled
 LESSONS, LESSONS_A_ROW = 150_000, 20  # a smaller table is filled up with made-up rows
 SWAPPED = 0.3  # the share of features that a made-up row takes from another
 BATCH, PASSES = 256, 4
-# Up to so many columns, the new member gets a second layer, twice the passes, and these votes.
-FEW_COLUMNS, THOROUGH_VOTES = 100, 3
+FEW_COLUMNS = 100  # up to which the new member gets a second layer, and twice the passes and votes
 # The summaries whose differences the trees get too, since they cannot subtract. In `Summaries`,
 # last less first and recent mean less mean. In `Trends`, last less recent mean, and that less mean.
 DIFFERENCES = {False: ((5, 4), (6, 0)), True: ((0, 1), (1, 2))}
@@ -67,8 +67,11 @@ def with_trees(
     for layer in _taught(lessons, answers, gains, thorough, rng):
         table = layer(table)
 
-    members = networks.get_layer(MEAN).input
-    votes = THOROUGH_VOTES if thorough else VOTES[target.per_step]
+    members, votes = networks.get_layer(MEAN).input, VOTES
+    if thorough:
+        votes = 2 * VOTES
+    elif target.per_step and len(train) >= MANY_STAYS:
+        votes = 1
     logits = joined([members, *[table] * math.ceil(votes * members.shape[-1] / target.outputs)])
     output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
     optimizer = optimizer_like(networks.optimizer)
