@@ -29,6 +29,14 @@ def seeded():
     random.seed(0)
 
 
+@pytest.fixture
+def on_cpu():
+    from keras import ops
+
+    if "cpu" not in str(ops.zeros(1).device).lower():
+        pytest.skip("the kernels run only on a CPU")
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The folder of open ICU data that docs/architecture.md describes."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_fglstm import _checks
@@ -153,10 +152,9 @@ class Clock(keras.layers.Layer):
 
     def stream_step(self, inputs: Tensor, state: tuple, mask: Tensor, step: Tensor) -> tuple:
         time = ops.cumsum(ops.ones_like(inputs[:, :, :1], "float32"), axis=1) - 1 + step
-        edges = np.array(self._edges, "float32")
-        return ops.cast(
-            ops.clip((time - edges[:-1]) / np.diff(edges), 0, 1), self.compute_dtype
-        ), ()
+        edges = ops.convert_to_tensor(self._edges, "float32")
+        stages = (time - edges[:-1]) / (edges[1:] - edges[:-1])
+        return ops.cast(ops.clip(stages, 0, 1), self.compute_dtype), ()
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

@@ -125,6 +125,7 @@ def agree(found, wanted, share=1e-5):
 # XLA compiles the portable loop for each case, which takes seconds.
 @pytest.mark.parametrize("seed", range(4 if backend.compiles else 60))
 @pytest.mark.parametrize(("drawn", "kernel"), [(random_case, grouped), (random_grud, dense)])
+@pytest.mark.usefixtures("on_cpu")
 def test_both_loops_give_the_same_outputs_and_gradients(drawn, kernel, seed, monkeypatch):
     monkeypatch.setattr(grouped, "SEGMENT_BYTES", 30_000 if seed % 2 else 10**7)
     monkeypatch.setattr(dense, "KEPT_BYTES", 300_000 if seed % 3 else 10**7)
@@ -187,6 +188,7 @@ def test_skipping_needs_indicators():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.usefixtures("on_cpu")
 def test_preprocessing_is_the_same_in_both_loops(seed):
     rng = np.random.default_rng(seed)
     x = simulate(
@@ -213,6 +215,7 @@ def layer(request):
     )
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_no_bit_depends_on_the_threads(layer, monkeypatch):
     x = np.random.default_rng(0).integers(2, size=(70, 200, 3)).astype("float32")
     (kernel, given), results = for_kernel(layer, x), []
@@ -246,6 +249,7 @@ def test_wrong_shapes_are_refused_before_the_kernel_starts(layer):
 
 
 @pytest.mark.skipif(backend.compiles, reason="one backend is enough, and PyTorch compiles nothing")
+@pytest.mark.usefixtures("on_cpu")
 def test_the_kernel_stays_in_bounds_and_runs_where_nothing_can_be_cached(tmp_path):
     package = Path(fg.__file__).parent
     shutil.copytree(package, tmp_path / package.name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -4,6 +4,7 @@ import pytest
 from keras import ops
 
 from keras_fglstm import (
+    Clock,
     FeatureGrouping,
     Impute,
     Indicators,
@@ -218,10 +219,16 @@ def test_static_features_give_out_nothing_that_training_never_showed():
     # A flag that is 1 or unknown, one that is always 0, and one that is always known.
     train = np.float32([[1, 0, 0], [nan, 0, 0], [1, 0, 0], [1, 0, 1]])
     layer = adapted(StaticFeatures(familiar_only=True), train)
-    close(layer(train), adapted(StaticFeatures(), train)(train))
+    close(layer(train), array(adapted(StaticFeatures(), train)(train)))
     close(layer(np.float32([[0, 1, nan]])), [[0, 0, 0.25 / train[:, 2].std(), 0, 1, 1]])
 
     plain, saved = adapted(StaticFeatures(), 2 * train), {}
     plain.save_own_variables(saved)
     layer.load_own_variables(saved)
     close(layer(2 * train), plain(2 * train))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only PyTorch has such a device")
+def test_the_clock_runs_outside_main_memory():
+    with keras.device("meta"):  # where, as on a GPU, a tensor cannot meet a NumPy array
+        assert Clock(4)(ops.zeros((2, 5, 3))).shape == (2, 5, 4)

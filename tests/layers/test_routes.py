@@ -32,7 +32,7 @@ def model():
 
 
 @pytest.fixture
-def kernel():
+def kernel(on_cpu):
     with mock.patch.object(grouped, "forward", wraps=grouped.forward) as watched:
         yield watched
 
