@@ -44,7 +44,7 @@ def exists(cohort: Cohort) -> np.ndarray:
 
 def tabulator(train: Cohort) -> Tabulate:
     """Gives the table of some `label_rows`: summaries of the past, their changes, and statics."""
-    width, trends = train.shape[2], Trends(np.median(train.lengths) / 6)
+    width, trends = train.shape[2], Trends(np.median(train.lengths) / 6, ages=True)
     trends.adapt(train)
 
     def for_stays(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
@@ -60,7 +60,7 @@ def tabulator(train: Cohort) -> Tabulate:
             at = slice(*stay.searchsorted([first, first + 64]))
             past = ops.convert_to_numpy(trends(cohort[first : first + 64].x))
             past = past[stay[at] - first, hour[at]]
-            last, recent, mean, _, _, count, recent_count = np.split(past, 7, axis=1)
+            last, recent, mean, _, _, count, recent_count, _ = np.split(past, 8, axis=1)
             more = count.sum(axis=1), recent_count.sum(axis=1), hour[at], cohort.static[stay[at]]
             parts.append(np.column_stack([past, last - recent, recent - mean, *more]).astype("f"))
         return np.concatenate(parts)

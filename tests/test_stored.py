@@ -6,8 +6,8 @@ recommended-v1 holds the same for the recommended model, and layers-v1 a model o
 stream-v2 holds a model from `models.train` beside a group that skips, with its schema and stream.
 each-step-v1 holds one of the time to an event at each step of whole stays, and trees-v1 one with
 the member that imitates trees. In trees-v2 that member scales its columns, and a static value is
-new to the model. trees-v3 has `Hinges` in place of `EinsumDense`. The tests of cohorts, wards and
-searches open the other fixtures.
+new to the model. trees-v3 has `Hinges` in place of `EinsumDense`, and each-step-v2 has `Trends`
+with ages. The tests of cohorts, trees, wards and searches open the other fixtures.
 Never write these files again: add a folder beside them when the format changes.
 """
 
@@ -30,6 +30,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
         "recommended-v1",
         "stream-v2",
         "each-step-v1",
+        "each-step-v2",
         "trees-v1",
         "trees-v2",
         "trees-v3",

@@ -22,7 +22,7 @@ from keras_fglstm.loop.backend import Tensor, backend
 from keras_fglstm.models.boosting import FOLDS
 from keras_fglstm.models.building import compiled, joined
 from keras_fglstm.models.continuing import optimizer_like
-from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, adapted_like
+from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, trends_of
 from keras_fglstm.models.prediction import in_batches
 from keras_fglstm.models.targets import Target
 from keras_fglstm.models.trees import Rows, by_output, fit_trees
@@ -31,7 +31,6 @@ from keras_fglstm.preprocessing.trends import Trends
 
 VOTES = 1.5  # of the new member, for each of the networks
 MANY_STAYS = 10_000  # from which networks learn labels at each step as well as the trees do
-MEMORIES = 6  # of `Trends`, in a stay of the median length
 FEWEST_PATIENTS, MOST_OUTPUTS = 200, 32  # outside these, the networks stay alone
 MOST_CELLS = 50_000_000  # of the trees' table. A larger one is sampled
 LESSONS, LESSONS_A_ROW = 150_000, 20  # a smaller table is filled up with made-up rows
@@ -67,12 +66,9 @@ def with_trees(
     for layer in _taught(lessons, answers, gains, thorough, rng):
         table = layer(table)
 
-    members, votes = networks.get_layer(MEAN).input, VOTES
-    if thorough:
-        votes = 2 * VOTES
-    elif target.per_step and len(train) >= MANY_STAYS:
-        votes = 1
-    logits = joined([members, *[table] * math.ceil(votes * members.shape[-1] / target.outputs)])
+    members = networks.get_layer(MEAN).input
+    votes = _votes(members.shape[-1] // target.outputs, len(train), target.per_step, thorough)
+    logits = joined([members, *[table] * votes])
     output = target.last_layer()(MeanLogit(target.outputs, target.link, dtype="float32")(logits))
     optimizer = optimizer_like(networks.optimizer)
     optimizer.iterations.assign(1)  # by which `train` knows a model that it is to fine-tune
@@ -82,13 +78,20 @@ def with_trees(
     return model
 
 
+def _votes(networks: int, stays: int, per_step: bool, thorough: bool) -> int:
+    """How many times the new member counts in the mean, beside so many networks."""
+    if thorough:
+        return math.ceil(2 * VOTES * networks)
+    return networks if per_step and stays >= MANY_STAYS else math.ceil(VOTES * networks)
+
+
 def _table(networks: keras.Model, train: Cohort) -> tuple[Tensor, int]:
     """The trees' columns, and how many of them, from the first, run along the features."""
     features, per_step = train.shape[2], train.per_step
     if per_step:
         (grouping,) = (layer for layer in networks.layers if isinstance(layer, FeatureGrouping))
-        trends = Trends(max(1, np.median(train.lengths) / MEMORIES))
-        summaries = adapted_like(grouping, trends)(grouping.input)
+        found = [layer for layer in networks.layers if isinstance(layer, Trends) and layer.ages]
+        summaries = found[0].output if found else trends_of(train, grouping)  # for an older file
     else:
         summaries = networks.get_layer(SUMMARIES).output
 
@@ -100,7 +103,7 @@ def _table(networks: keras.Model, train: Cohort) -> tuple[Tensor, int]:
     if per_step:  # the clock's stages add up to a time, and the statics have only one step
         clock, *statics = sorted(context, key=lambda x: x.shape[1] or 0)
         time = ops.sum(clock, axis=-1, keepdims=True)
-        measuring = [ops.sum(summary(count), axis=-1, keepdims=True) for count in (5, 6)]
+        measuring = [ops.sum(summary(count), axis=-1, keepdims=True) for count in (5, 6, 7)]
         context = [time, *measuring, *(static + 0 * time for static in statics)]
     return joined([*own, *context]), sum(x.shape[-1] for x in own)
 

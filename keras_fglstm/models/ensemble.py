@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_fglstm import _checks
+from keras_fglstm.data.cohort import Cohort
 from keras_fglstm.layers.ensemble import MeanLogit
 from keras_fglstm.layers.fglstm import FGLSTM
 from keras_fglstm.layers.hinges import Hinges
@@ -20,11 +21,12 @@ from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.static import StaticFeatures
 from keras_fglstm.preprocessing.statistics import chunks, cohort_of, observe
 from keras_fglstm.preprocessing.summaries import Summaries
-from keras_fglstm.preprocessing.trends import Clock
+from keras_fglstm.preprocessing.trends import Clock, Trends
 from keras_fglstm.preprocessing.winsorize import Winsorize
 
 AVERAGED_EPOCHS = 3  # of batches of 64
 NOISIER = 5  # the gradient of a squared error, beside that of a binary label's loss
+MEMORIES = 6  # of `Trends`, in a stay of the median length
 # The names of the layers that `distilling` reads.
 SUMMARIES, CONTEXT, MEAN = "scaled_summaries", "context", "mean_of_networks"
 
@@ -45,9 +47,10 @@ def recommended(
 
     It averages the logits of two kinds of network that train side by side: an FG-LSTM with a dense
     head, and a sparse network on `Summaries` of each feature. For labels at each step it has the
-    FG-LSTM alone, whose head also reads the `Clock`. The model reads only the past. Call this to
-    change the settings, and pass the result to `train` as `model`, which adds the member that it
-    learns from boosted trees. Keras's `fit` trains the networks alone.
+    FG-LSTM alone, whose head also reads the `Clock` and how lately each feature was measured. The
+    model reads only the past. Call this to change the settings, and pass the result to `train` as
+    `model`, which adds the member that it learns from boosted trees. Keras's `fit` trains the
+    networks alone.
 
     Args:
         x_train: The training `Cohort`, whose schema the model keeps, or its raw series.
@@ -126,7 +129,8 @@ def _build(
     grouped = grouping(trimmed)
     if target.per_step:
         clock = Clock(int(x_train.lengths.max()), name=f"{CONTEXT}_clock")(inputs[0])
-        stays, context = len(x_train), [clock, *map(_at_each_step, statics)]
+        lately = trends_of(x_train, grouping)[..., -2 * trim.features :]  # recent counts, and ages
+        stays, context = len(x_train), [clock, lately, *map(_at_each_step, statics)]
     else:
         stays, summaries = _scaled_summaries(x_train, trim, grouping, trimmed)
         context = [keras.layers.Identity(name=CONTEXT)(x) for x in statics]
@@ -158,7 +162,7 @@ def _scaled_summaries(
     x_train: Any, trim: Winsorize, grouping: FeatureGrouping, trimmed: Tensor
 ) -> tuple[int, Tensor]:
     """The number of training stays, and the summaries of `trimmed`, standardized as theirs are."""
-    summaries = adapted_like(grouping, Summaries())
+    summaries = _adapted_like(grouping, Summaries())
     scale = StaticFeatures(indicators=False, clip=5.0, name=SUMMARIES)
     parts = chunks(cohort_of(x_train) or x_train)
     rows = np.concatenate([ops.convert_to_numpy(summaries(trim(x))) for x in parts])
@@ -166,7 +170,13 @@ def _scaled_summaries(
     return len(rows), scale(summaries(trimmed))
 
 
-def adapted_like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
+def trends_of(train: Cohort, grouping: FeatureGrouping) -> Tensor:
+    """The `Trends`, with ages, of what `grouping` reads."""
+    trends = Trends(max(1, np.median(train.lengths) / MEMORIES), ages=True)
+    return _adapted_like(grouping, trends)(grouping.input)
+
+
+def _adapted_like(adapted: AdaptedLayer, layer: AdaptedLayer) -> AdaptedLayer:
     """`layer`, with the statistics that another has learned."""
     layer.build((None, None, adapted.width))
     layer.set_weights(adapted.get_weights())

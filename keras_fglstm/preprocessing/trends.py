@@ -31,11 +31,20 @@ class _Running(NamedTuple):
     high: Tensor
 
 
+USUAL = len(_Running._fields)  # the states that are kept without `ages` too
+
+
 @dataclass(frozen=True)
 class _Following:
-    kept: float  # the share of a measurement's recent weight that is left a step later
+    memory: float
+    ages: bool  # one more state: the steps since the last measurement
 
-    weights, states = len(series.Statistics._fields), len(_Running._fields)
+    weights = len(series.Statistics._fields)
+
+    @property
+    def states(self) -> int:
+        return USUAL + self.ages
+
     recorded = channels = states
 
     def before(self, x: Tensor, time: Tensor, live: Tensor, weights: Sequence) -> tuple:
@@ -45,12 +54,13 @@ class _Following:
         return series.fill(z, 0.0), (series.indicators(z),)
 
     def step(self, inputs: Tensor, constants: Sequence, states: Sequence) -> tuple:
-        z, (measured,), old = inputs, constants, _Running(*states)
-        count, recent_count = old.measurements + measured, self.kept * old.recent_count + measured
+        z, (measured,), old = inputs, constants, _Running(*states[:USUAL])
+        kept = math.exp(-1 / self.memory)  # the share of a recent weight that is left a step later
+        count, recent_count = old.measurements + measured, kept * old.recent_count + measured
         opening = measured * each.cast(each.equal(old.measurements, 0), "float32")
         last = old.last + measured * (z - old.last)
         # An extreme fades toward the last value, so that it stands for the recent steps.
-        low, high = (self.kept * (1 - opening) * (end - last) for end in (old.low, old.high))
+        low, high = (kept * (1 - opening) * (end - last) for end in (old.low, old.high))
         new = _Running(
             last=last,
             measurements=count,
@@ -61,13 +71,14 @@ class _Following:
             low=last + each.minimum(low, 0.0),
             high=last + each.maximum(high, 0.0),
         )
-        return tuple(new)
+        return (*new, *((1 - measured) * (age + 1) for age in states[USUAL:]))
 
     def after(self, inputs: Tensor, states: Sequence, live: Tensor, weights: Sequence) -> list:
-        now = _Running(*states)
+        now = _Running(*states[:USUAL])
         count = now.measurements / (now.measurements + FEW)
         recent_count = now.recent_count / (now.recent_count + 1.0)
-        return [now.last, now.recent_mean, now.mean, now.low, now.high, count, recent_count]
+        ages = [age / (age + self.memory) for age in states[USUAL:]]
+        return [now.last, now.recent_mean, now.mean, now.low, now.high, count, recent_count, *ages]
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")
@@ -80,19 +91,24 @@ class Trends(AdaptedLayer):
 
     Args:
         memory: The steps in which a measurement's recent weight falls by a factor of e.
+        ages: Add an eighth summary: the steps a since the last measurement, as a / (a + memory).
+            Before a feature's first, a counts all steps so far, empty ones too, as `Clock` does.
     """
 
     clip = CLIP
     needs_mask = False
 
-    def __init__(self, memory: float = 6.0, **kwargs: Any) -> None:
+    def __init__(self, memory: float = 6.0, ages: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if self.time_column is not None or not 0 < memory < math.inf:
             raise ValueError(
                 "Trends needs evenly spaced steps, and a `memory` above 0. "
                 f"Received: memory={memory!r}, time_column={self.time_column}"
             )
-        self.memory = float(memory)
+        self.memory, self.ages = float(memory), bool(ages)
+
+    def _equations(self) -> _Following:
+        return _Following(self.memory, self.ages)
 
     @property
     def traits(self) -> Traits:
@@ -102,23 +118,23 @@ class Trends(AdaptedLayer):
         return self.stream_step(inputs, self.stream_start(inputs), mask, 0.0, training)[0]
 
     def stream_start(self, inputs: Tensor) -> tuple:
-        return (ops.zeros((ops.shape(inputs)[0], self.features), "float32"),) * _Following.states
+        zeros = ops.zeros((ops.shape(inputs)[0], self.features), "float32")
+        return (zeros,) * self._equations().states
 
     def stream_step(
         self, inputs: Tensor, state: tuple, mask: Tensor, step: Tensor, training: bool = False
     ) -> tuple:
-        equations = _Following(math.exp(-1 / self.memory))
-        outputs, state, _ = self.follow(equations, inputs, mask, state, step, training)
+        outputs, state, _ = self.follow(self._equations(), inputs, mask, state, step, training)
         return ops.cast(outputs, self.compute_dtype), state
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
 
     def output_width(self) -> int:
-        return _Following.channels * self.features
+        return self._equations().channels * self.features
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"memory": self.memory}
+        return super().get_config() | {"memory": self.memory, "ages": self.ages}
 
 
 @keras.saving.register_keras_serializable("keras_fglstm")

@@ -237,13 +237,14 @@ def test_bad_horizons_are_named(horizons):
 
 
 @pytest.mark.backends
-def test_trends_are_what_a_loop_gives():
-    x = np.float32([np.nan, 4, np.nan, 0, 2, np.nan]).reshape(1, -1, 1)
-    layer = fg.Trends(memory=2)
+@pytest.mark.parametrize("ages", [False, True])
+def test_trends_are_what_a_loop_gives(ages):
+    x = np.float32([np.nan, 4, np.nan, 0, 2, np.nan, np.nan]).reshape(1, -1, 1)
+    layer = fg.Trends(memory=2, ages=ages)
     layer.adapt(x)
     z, kept, wanted = (x.ravel() - 2) / np.nanstd(x), np.exp(-1 / 2), []
     low = high = 0
-    for t in range(6):
+    for t in range(7):
         seen = np.flatnonzero(~np.isnan(z[: t + 1]))
         if not len(seen):
             wanted.append([0] * 7)
@@ -254,6 +255,8 @@ def test_trends_are_what_a_loop_gives():
         means = np.average(z[seen], weights=recent), z[seen].mean()
         counts = len(seen) / (len(seen) + 3), recent.sum() / (recent.sum() + 1)
         wanted.append([last, *means, low, high, *counts])
+    if ages:
+        wanted = np.column_stack([wanted, [1 / 3, 0, 1 / 3, 0, 0, 1 / 3, 2 / 4]])
     assert_allclose(array(layer(x))[0], wanted, atol=1e-5)
 
 

@@ -1,5 +1,7 @@
 """The boosted trees of `models.train`, their table, and the related outcomes that they learn."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pandas as pd
@@ -7,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, logit, softmax
 
-from keras_fglstm import Schema, models
+from keras_fglstm import Schema, Trends, models
 from keras_fglstm.data import Cohort, Table, load_events, simulate
 from keras_fglstm.models import distilling
 from keras_fglstm.models.continuing import was_trained
@@ -100,6 +102,32 @@ def test_at_each_step_weak_columns_go_and_useful_ones_stay(causes, fewest, most)
     assert fewest <= np.count_nonzero(trees.gains) <= most
     assert trees.gains[:causes].sum() > 0.9
     assert np.corrcoef(trees.logits(x).T, y.T)[0, 1] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("networks", "stays", "per_step", "thorough", "share"),
+    [
+        (4, 50_000, False, False, 3 / 5),
+        (1, 9_999, True, False, 2 / 3),
+        (1, 10_000, True, False, 1 / 2),
+        (1, 10_000, True, True, 3 / 4),
+    ],
+)
+def test_the_trees_share_is_as_documented(networks, stays, per_step, thorough, share):
+    votes = distilling._votes(networks, stays, per_step, thorough)
+    assert votes / (votes + networks) == share
+
+
+def test_the_trees_share_the_networks_trends_or_add_them_to_an_older_file():
+    cohort = simulate(260, steps=7, features=3, per_step=True)
+    saved = keras.saving.load_model(Path(__file__).parents[1] / "fixtures/networks-v1/model.keras")
+    fresh, tables = models.recommended(cohort, static=True), []
+    for networks in (saved, fresh):
+        table = keras.Model(networks.input, distilling._table(networks, cohort)[0])
+        tables.append(table([cohort.x[:8], cohort.static[:8]]))
+        both = {*table.layers, *networks.layers}
+        assert sum(isinstance(layer, Trends) for layer in both) == 1
+    assert_allclose(*tables, atol=1e-6)
 
 
 def test_amounts_are_scaled_by_column_whatever_the_format_of_images():
