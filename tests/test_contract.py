@@ -96,7 +96,8 @@ SUBJECTS = {
     "PercentileEmbedding": around(lambda: fg.PercentileEmbedding(2, 2)),
     "Summaries": around(fg.Summaries, fg.StaticFeatures),
     "StaticFeatures": statics_alone,
-    "Trends": at_measured_steps(lambda x, cohort: adapted(fg.Trends(ages=True), cohort)(x)),
+    "Trends": at_measured_steps(lambda x, cohort: adapted(fg.Trends(), cohort)(x)),
+    "Trends, ages": at_measured_steps(lambda x, cohort: adapted(fg.Trends(ages=True), cohort)(x)),
     "Clock": at_measured_steps(lambda x, cohort: fg.Clock(6)(x)),
     "CumulativeRisk": around(
         fg.FeatureGrouping, lambda: layers.Dense(2), lambda: fg.CumulativeRisk([1, 2])
@@ -166,7 +167,7 @@ def test_padding_and_other_stays_change_nothing(name):
     x = TEST.x[::-1].copy()
     x[:4, :2], x[:4, 2:] = np.nan, TEST.x[::-1][:4, :4]  # four other stays
     close(run(model, x, TEST.static[::-1].copy())[4:], risk[::-1][4:])
-    before = 0 if name in ("Clock", "Trends") else 2  # time and ages count empty steps
+    before = 0 if name in ("Clock", "Trends, ages") else 2  # which count empty steps
     close(run(model, np.pad(TEST.x, ((0, 0), (before, 3), (0, 0)), constant_values=np.nan)), risk)
 
 
