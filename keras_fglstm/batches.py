@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_fglstm.data import Cohort, batching
 from keras_fglstm.data.steps import check_padding
+from keras_fglstm.loop.backend import backend
 
 
 class Batches(keras.utils.PyDataset):
@@ -63,6 +64,7 @@ class Batches(keras.utils.PyDataset):
         return len(self._rows)
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
+        backend.before_batch()
         if self._aligned and index == 0:  # and not sooner, since `adapt` reads only the cohort
             check_padding(self.cohort.lengths, self.cohort.shape)
         batch, steps = self.cohort[self._rows[index]], self._steps[index]

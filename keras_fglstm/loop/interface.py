@@ -58,6 +58,9 @@ class Backend:
         """What `fit` is to get, for one pass over `batches` in their order."""
         return batches
 
+    def before_batch(self) -> None:
+        """Called as one of our datasets makes a batch."""
+
     def shares_batches(self) -> bool:
         """Whether each batch is divided among several devices."""
         return keras.distribution.distribution() is not None

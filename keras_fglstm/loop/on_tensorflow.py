@@ -17,6 +17,7 @@ from keras import tree
 from tensorflow.python.eager import record
 from tensorflow.python.saved_model import save_context
 
+from keras_fglstm.loop.allocator import reuse_freed_memory
 from keras_fglstm.loop.host import FlatCall, HostCall, Tensor, tensors_in
 from keras_fglstm.loop.interface import Backend
 from keras_fglstm.loop.threads import thread_count
@@ -104,14 +105,21 @@ class TensorFlow(Backend):
             sizes = zip(first.shape[1:], second.shape[1:], strict=True)
             return tf.TensorSpec([None, *(a if a == b else None for a, b in sizes)], first.dtype)
 
+        def batch(index: int) -> tuple:
+            self.before_batch()
+            return batches[index]
+
         count, options = len(batches), tf.data.Options()
         options.autotune.enabled = False
         dataset = tf.data.Dataset.from_generator(
-            lambda: (batches[i] for i in range(count)),
+            lambda: (batch(i) for i in range(count)),
             output_signature=tf.nest.map_structure(spec, batches[0], batches[1 % count]),
         )
         counted = dataset.apply(tf.data.experimental.assert_cardinality(count))
         return counted.prefetch(2).with_options(options)
+
+    def before_batch(self) -> None:
+        reuse_freed_memory()  # no sooner, or opening the generator would undo it
 
     def shares_batches(self) -> bool:
         return tf.distribute.get_strategy().num_replicas_in_sync > 1
