@@ -60,8 +60,9 @@ def tabulator(train: Cohort) -> Tabulate:
             at = slice(*stay.searchsorted([first, first + 64]))
             past = ops.convert_to_numpy(trends(cohort[first : first + 64].x))
             past = past[stay[at] - first, hour[at]]
-            last, recent, mean, _, _, count, recent_count, _ = np.split(past, 8, axis=1)
-            more = count.sum(axis=1), recent_count.sum(axis=1), hour[at], cohort.static[stay[at]]
+            last, recent, mean, _, _, count, recent_count, age = np.split(past, 8, axis=1)
+            measuring = count.sum(axis=1), recent_count.sum(axis=1), age.sum(axis=1)
+            more = *measuring, hour[at], cohort.static[stay[at]]
             parts.append(np.column_stack([past, last - recent, recent - mean, *more]).astype("f"))
         return np.concatenate(parts)
 
