@@ -27,7 +27,7 @@ from keras_fglstm.models.targets import Target
 
 SEVERITY = 0.75  # its share of what the trees learn, beside the label's
 PRUNED = (48, 16)  # the numbers of columns to try beside all, with labels at each step
-CLEAR_GAIN = 0.025  # the share by which fewer columns must lower the loss. Less may be luck
+CLEAR_GAIN = 0.02  # the share by which fewer columns must lower the loss. Less may be luck
 
 
 class Rows(NamedTuple):
