@@ -25,7 +25,7 @@ from keras_fglstm.models.continuing import optimizer_like
 from keras_fglstm.models.ensemble import CONTEXT, MEAN, SUMMARIES, trends_of
 from keras_fglstm.models.prediction import in_batches
 from keras_fglstm.models.targets import Target
-from keras_fglstm.models.trees import Rows, by_output, fit_trees
+from keras_fglstm.models.trees import DIVISIONS, Rows, by_output, fit_trees
 from keras_fglstm.preprocessing.grouping import FeatureGrouping
 from keras_fglstm.preprocessing.trends import Trends
 
@@ -149,13 +149,14 @@ def _sample(
         table[rows] = found[where[: found.ndim - 1]]
 
     related = [np.asarray(values)[place[: np.ndim(values)]] for values in train.related.values()]
-    folds = splitting.assign(train.patient_ids, [1 / FOLDS] * FOLDS, int(rng.integers(2**31)), None)
+    seed, shares = int(rng.integers(2**31)), [1 / FOLDS] * FOLDS
+    folds = [splitting.assign(train.patient_ids, shares, seed + i, None) for i in range(DIVISIONS)]
     return Rows(
         table=table,
         y=y[taken],
         weights=known[taken] * (weights[taken] / chance[taken])[:, None],
         related=np.array(related, "float32").reshape(len(related), len(table)).T,
-        folds=folds[stay[taken]],
+        folds=np.transpose(folds)[stay[taken]],
     )
 
 

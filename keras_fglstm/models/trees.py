@@ -13,7 +13,7 @@ outcomes. The trees are then fitted again, to a weighted mean of the label and t
 outcome that has nothing to do with the label hardly changes a severity.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import lightgbm
@@ -28,6 +28,8 @@ from keras_fglstm.models.targets import Target
 SEVERITY = 0.75  # its share of what the trees learn, beside the label's
 PRUNED = (48, 16)  # the numbers of columns to try beside all, with labels at each step
 CLEAR_GAIN = 0.02  # the share by which fewer columns must lower the loss. Less may be luck
+CLOSE_CALL = 0.01  # about how far that share moves when the patients are divided anew
+DIVISIONS = 3  # of the patients into folds, which together decide a close call
 
 
 class Rows(NamedTuple):
@@ -38,7 +40,7 @@ class Rows(NamedTuple):
         y: `(rows, outputs)`, from `by_output`.
         weights: `(rows, outputs)`, with 0 where a label is unknown.
         related: `(rows, outcomes)`, which may hold NaN.
-        folds: `(rows,)`: the fold of each row's patient.
+        folds: `(rows, divisions)`: the fold of each row's patient, in each division of them.
     """
 
     table: np.ndarray
@@ -79,42 +81,70 @@ def _for_output(rows: Rows, output: int, target: Target, seed: int) -> Trees:
         (part if known.all() else part[known]) for part in (rows.table, rows.related, rows.folds)
     )
     y, weights = rows.y[known, output], rows.weights[known, output]
-    if len(np.unique(folds)) < FOLDS or not np.ptp(y):  # too little to learn more than its mean
+    divisions = [division for division in folds.T if len(np.unique(division)) == FOLDS]
+    if not divisions or not np.ptp(y):  # too little to learn more than its mean
         mean = (weights @ y + 0.5) / (weights.sum() + 1)
         logit = mean if amounts else np.log(mean / (1 - mean))
         return Trees(lambda table: np.full(len(table), logit), np.zeros(table.shape[1]))
     weights = weights / weights.mean()
     boosting = Boosting(table, y, weights, amounts)
-    tried = boosting.cross_validate(folds, seed)
+    tried = boosting.cross_validate(divisions[0], seed)
     if not related.size or not np.ptp(severity := _severity(y, related, weights, tried.logits)):
-        return _pruned(boosting, tried, counts, folds, seed)[0]
+        return _pruned(boosting, tried, counts, divisions, seed)[0]
     if amounts:
         severity = y.mean() + (severity - severity.mean()) / severity.std() * y.std()
     else:
         risk = expit(severity)
         severity = (risk - risk.min()) / np.ptp(risk)
     boosting = Boosting(table, (1 - SEVERITY) * y + SEVERITY * severity, weights, amounts)
-    tried = boosting.cross_validate(folds, seed)
-    (predict, gains), tried = _pruned(boosting, tried, counts, folds, seed)
+    tried = boosting.cross_validate(divisions[0], seed)
+    (predict, gains), tried = _pruned(boosting, tried, counts, divisions, seed)
     line = (Ridge() if amounts else LogisticRegression()).fit(tried.logits[:, None], y, weights)
     return Trees(lambda table: line.coef_.item() * predict(table) + line.intercept_.item(), gains)
 
 
 def _pruned(
-    boosting: Boosting, whole: Validated, counts: Iterable[int], folds: np.ndarray, seed: int
+    boosting: Boosting,
+    whole: Validated,
+    counts: Sequence[int],
+    divisions: Sequence[np.ndarray],
+    seed: int,
 ) -> tuple[Trees, Validated]:
-    """The trees on all columns, or on one of `counts` of them if that is clearly better."""
+    """The trees on all columns, or on one of `counts` of them if that is clearly better.
+
+    `whole` is from the first of the `divisions`. The others have a say only in a close call.
+    """
+    first = _trials(boosting, whole, counts, divisions[0], seed)
+    count, gain = _best([first])
+    if abs(gain - CLEAR_GAIN) < CLOSE_CALL:
+        others = [
+            _trials(boosting, boosting.cross_validate(folds, seed), counts, folds, seed)
+            for folds in divisions[1:]
+        ]
+        count, gain = _best([first, *others])
+    count = count if gain >= CLEAR_GAIN else max(first)
+    best = first[count]
+    return boosting.on(_strongest(best.gains.sum(axis=0), count)).fit(best.rounds, seed), best
+
+
+def _trials(
+    boosting: Boosting, whole: Validated, counts: Sequence[int], folds: np.ndarray, seed: int
+) -> dict[int, Validated]:
+    """By their number of columns: `whole`, and the same on ever fewer."""
     width = boosting.table.shape[1]
     trials = {width: (last := whole)}
     for count in (count for count in counts if count < width):
         # Each fold goes by its own gains, so that its held-out rows have no say.
         chosen = [_strongest(gains, count) for gains in last.gains]
         trials[count] = last = boosting.cross_validate(folds, seed, chosen)
-    count = min(trials, key=lambda count: trials[count].loss)
-    if trials[count].loss > (1 - CLEAR_GAIN) * whole.loss:
-        count = width
-    best = trials[count]
-    return boosting.on(_strongest(best.gains.sum(axis=0), count)).fit(best.rounds, seed), best
+    return trials
+
+
+def _best(repeats: Sequence[dict[int, Validated]]) -> tuple[int, float]:
+    """The number of columns with the lowest loss, and the share that it saves beside all."""
+    losses = {count: sum(trials[count].loss for trials in repeats) for count in repeats[0]}
+    count, whole = min(losses, key=lambda count: losses[count]), losses[max(losses)]
+    return count, 1 - losses[count] / whole if whole else 0.0
 
 
 def _strongest(gains: np.ndarray, count: int) -> np.ndarray:

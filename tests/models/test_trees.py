@@ -12,9 +12,14 @@ from scipy.special import expit, logit, softmax
 from keras_fglstm import Schema, Trends, models
 from keras_fglstm.data import Cohort, Table, load_events, simulate
 from keras_fglstm.models import distilling
+from keras_fglstm.models.boosting import Boosting
 from keras_fglstm.models.continuing import was_trained
 from keras_fglstm.models.targets import Target
 from keras_fglstm.models.trees import Rows, by_output, fit_trees
+
+
+def folds_of(y):
+    return np.arange(len(y))[:, None] // [1, 4, 16] % 4
 
 
 def fitted(table, labels, target=None, related=None, weights=1.0):
@@ -22,7 +27,7 @@ def fitted(table, labels, target=None, related=None, weights=1.0):
     y, known = by_output(target, np.float32(labels).reshape(len(table), -1))
     related = np.zeros((len(y), 0)) if related is None else related
     weights = known * np.reshape(weights, (-1, 1))
-    return fit_trees(Rows(table, y, weights, related, np.arange(len(y)) % 4), target, 0).logits
+    return fit_trees(Rows(table, y, weights, related, folds_of(y)), target, 0).logits
 
 
 @pytest.mark.parametrize("shift", [-4, 0, 4], ids=["rare", "even", "common"])
@@ -70,7 +75,7 @@ def test_the_imitation_follows_the_trees_and_ignores_the_columns_that_they_do():
     rng = np.random.default_rng(0)
     x = np.float32(np.column_stack([rng.normal(size=(1600, 30)), np.zeros(1600)]))
     y = np.float32((x[:600, :1] > 0) & (abs(x[:600, 1:2]) < 1))
-    rows = Rows(x[:600], y, np.ones_like(y), np.zeros((600, 0)), np.arange(600) % 4)
+    rows = Rows(x[:600], y, np.ones_like(y), np.zeros((600, 0)), folds_of(y))
     trees = fit_trees(rows, Target(), seed=0)
     assert trees.gains[:2].sum() > 0.7
     lessons = distilling._lessons(x[:600], np.arange(31), rng)
@@ -97,11 +102,32 @@ def test_at_each_step_weak_columns_go_and_useful_ones_stay(causes, fewest, most)
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 100)).astype("float32")
     y = x[:, :causes].sum(axis=1, keepdims=True) / causes**0.5 + 0.3 * rng.normal(size=(4000, 1))
-    rows = Rows(x, y, np.ones_like(y), np.zeros((4000, 0)), np.arange(4000) % 4)
+    rows = Rows(x, y, np.ones_like(y), np.zeros((4000, 0)), folds_of(y))
     trees = fit_trees(rows, Target("regression", per_step=True), seed=0)
     assert fewest <= np.count_nonzero(trees.gains) <= most
     assert trees.gains[:causes].sum() > 0.9
     assert np.corrcoef(trees.logits(x).T, y.T)[0, 1] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("gains", "pruned"),
+    [([0.5], False), ([3.5], True), ([1.6, 4.9, 1.0], True), ([2.5, 0.5, 2.5], False)],
+)
+def test_more_divisions_of_the_patients_decide_a_close_call(gains, pruned, monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(800, 20)).astype("float32")
+    y, real, asked = x.sum(axis=1, keepdims=True), Boosting.cross_validate, []
+
+    def scripted(boosting, folds, seed, columns=None):
+        asked.append(division := folds_of(y).T.tolist().index(folds.tolist()))
+        loss = 100 - gains[division] if columns else 100
+        return real(boosting, folds, seed, columns)._replace(loss=loss)
+
+    monkeypatch.setattr(Boosting, "cross_validate", scripted)
+    rows = Rows(x, y, np.ones_like(y), np.zeros((800, 0)), folds_of(y))
+    trees = fit_trees(rows, Target("regression", per_step=True), seed=0)
+    assert np.count_nonzero(trees.gains) == (16 if pruned else 20)
+    assert asked == np.repeat(range(len(gains)), 2).tolist()
 
 
 @pytest.mark.parametrize(
@@ -162,7 +188,8 @@ def test_a_sampled_table_keeps_rows_together_and_weights_fair(monkeypatch):
     assert_array_equal(rows.y[:, 0], place % 37 == 1)
     assert rows.y.sum() == np.nansum(cohort.label_rows)
     assert rows.weights.sum() == pytest.approx(known.sum(), rel=0.06)
-    assert len({*zip(place // 3000, rows.folds, strict=True)}) == len({*place // 3000})
+    assert len({*zip(place // 3000, *rows.folds.T, strict=True)}) == len({*place // 3000})
+    assert len({*map(tuple, rows.folds)}) > 4**2  # the three divisions differ
 
 
 def test_related_outcomes_change_training_and_are_no_input(tmp_path):
